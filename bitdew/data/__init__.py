@@ -1,0 +1,1 @@
+"""Immutable data, its names, and the attributes that say where it lives."""

@@ -1,0 +1,29 @@
+"""Tells a job's faults from a host's, and shows the user only their own frames."""
+
+import errno
+import traceback
+from pathlib import Path
+
+HOST_TROUBLE = (ImportError, MemoryError)
+_HOST_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
+_OURS = (str(Path(__file__).parents[1]), "<frozen importlib")
+
+
+def is_host_trouble(error: BaseException) -> bool:
+    """Whether another host might well succeed."""
+    if error.__cause__ and type(error).__module__.startswith("bitdew."):
+        error = error.__cause__
+    return isinstance(error, HOST_TROUBLE) or getattr(error, "errno", None) in _HOST_ERRNOS
+
+
+def user_traceback(error: BaseException) -> str:
+    # A generator turns a stray StopIteration into a RuntimeError that points at us.
+    if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__
+    report = traceback.TracebackException.from_exception(error)
+    pending = [report]
+    while pending:
+        link = pending.pop()
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
+        pending += filter(None, (link.__cause__, link.__context__))
+    return "".join(report.format()).rstrip()

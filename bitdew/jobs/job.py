@@ -1,0 +1,69 @@
+"""What a user writes: a job's functions and how its input is read."""
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from bitdew import limits
+from bitdew.errors import BitdewError
+
+READERS = ("lines", "byte_lines", "text", "csv", "jsonl", "files")
+
+Pairs = Iterable[tuple[Any, Any]]
+
+
+class Job:
+    """A MapReduce job. docs/jobs.md describes each argument."""
+
+    def __init__(
+        self,
+        map: Callable[[Any], Pairs | None],
+        *,
+        combine: Callable[[list[Any]], Any] | None = None,
+        reduce: Callable[[Any, Iterator[Any]], Pairs | None] | None = None,
+        read: str = "lines",
+        encoding: str = "utf-8",
+        sort: bool = False,
+        partitions: int | None = None,
+        fan_in: int | None = None,
+        skip_bad: int = 0,
+        delimiter: str | None = None,
+        header_line: int | None = None,
+    ) -> None:
+        for name, function in ("map", map), ("combine", combine), ("reduce", reduce):
+            if not callable(function) and (function is not None or name == "map"):
+                raise BitdewError(f"{name}= must be a function, not {function!r}")
+        if read not in READERS:
+            raise BitdewError(f"read={read!r} is not one of {', '.join(READERS)}")
+        if delimiter is not None and (
+            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'
+        ):
+            raise BitdewError(f"delimiter={delimiter!r} must be one ASCII character, not a quote")
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise BitdewError(f"encoding={encoding!r} is not a known text encoding") from None
+        check_whole("partitions", partitions, 1, limits.PARTITIONS)
+        check_whole("fan_in", fan_in, 2, limits.FAN_IN)
+        check_whole("skip_bad", skip_bad, 0, 100_000)
+        check_whole("header_line", header_line, 1, 1000)
+        self.map = map
+        self.combine = combine
+        self.reduce = reduce
+        self.read = read
+        self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+        self.sort = bool(sort)
+        self.partitions = partitions
+        self.fan_in = fan_in
+        self.skip_bad = skip_bad or 0
+        self.delimiter = delimiter
+        self.header_line = header_line
+
+    @property
+    def shuffles(self) -> bool:
+        return self.sort or self.combine is not None or self.reduce is not None
+
+
+def check_whole(name: str, value: int | None, low: int, high: int) -> None:
+    if value is not None and (type(value) is not int or not low <= value <= high):
+        raise BitdewError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")

@@ -1,0 +1,135 @@
+"""Turns a split into the records that `map` gets, and knows which one it is on."""
+
+import json
+import reprlib
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import length_hint
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from bitdew import limits
+from bitdew.errors import BitdewError
+from bitdew.jobs import bundles, tables
+from bitdew.jobs.context import task
+from bitdew.jobs.cutting import Cutter, count_lines
+from bitdew.jobs.spec import Piece, Split
+
+_BATCH_BYTES = 256 * limits.KIB
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+_brief.maxdict = _brief.maxlist = _brief.maxtuple = 20
+brief = _brief.repr
+
+Batch = tuple[Sequence[Any], Sequence[int] | None]  # records, and the line of each
+
+
+def decode(content: bytes, source: str, line: int) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        line += count_lines(content[: error.start])
+        raise not_encoded(f"{source}, line {line}", "utf-8", error) from None
+
+
+def not_encoded(where: str, encoding: str, error: UnicodeError) -> BitdewError:
+    bad = error.object[error.start : error.end] if isinstance(error, UnicodeDecodeError) else b""
+    return BitdewError(
+        f"{where}: not {encoding} text ({f'byte 0x{bad[0]:02x}' if bad else error}); "
+        'name the right one with Job(encoding=...), or use read="byte_lines"'
+    )
+
+
+class Records:
+    def __init__(self, split: Split, stream: BinaryIO, read: str, scratch: Path) -> None:
+        self._split = split
+        self._stream = stream
+        self._read = read
+        self._scratch = scratch
+        self._batch: Batch = ((), None)
+        self._unread: Iterator[Any] = iter(())
+        self.exhausted = False
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self._iterators())
+
+    def where(self) -> str:
+        """The place of the record handed out last."""
+        records, lines = self._batch
+        if task.source is None:
+            return f"record {records[self._index()]}"
+        return f"{task.source}, line {lines[self._index()]}" if lines else task.source
+
+    def describe(self) -> str:
+        """That place, with the record itself unless the place says it all."""
+        records, lines = self._batch
+        if self.exhausted or not records:
+            return ""
+        return f"{self.where()}: {brief(records[self._index()])}" if lines else self.where()
+
+    def _index(self) -> int:
+        return max(0, len(self._batch[0]) - length_hint(self._unread) - 1)
+
+    def _iterators(self) -> Iterator[Iterator[Any]]:
+        for self._batch in self._batches():
+            self._unread = iter(self._batch[0])
+            yield self._unread
+            self._batch = ((), None)
+        self.exhausted = True
+        task.source = None
+
+    def _batches(self) -> Iterator[Batch]:
+        if self._split.numbers:
+            yield range(*self._split.numbers), None
+        for piece in self._split.pieces:
+            task.source = piece.source
+            if self._read == "files":
+                name = PurePosixPath(piece.source).name
+                path = bundles.extract(self._stream, piece, self._scratch / "record", name)
+                yield [path], None
+                path.unlink(missing_ok=True)
+            elif self._read == "text":
+                yield [_text(self._stream.read(piece.length), piece, piece.line)], [piece.line]
+            else:
+                yield from self._line_batches(piece)
+
+    def _line_batches(self, piece: Piece) -> Iterator[Batch]:
+        cutter, line = Cutter(self._stream, piece.source, piece.length), piece.line
+        layout = self._split.layouts[piece.layout] if self._read == "csv" else None
+        if layout:
+            cutter.respect_quotes(layout.delimiter)
+        while content := cutter.take(_BATCH_BYTES):
+            if layout:
+                text = decode(content, piece.source, line)
+                yield tables.read_rows(text, layout, piece.source, line)
+                line += count_lines(content)
+                continue
+            lines: list[Any]
+            if self._read == "byte_lines":
+                lines = content.splitlines()
+            else:
+                lines = _text(content, piece, line).removesuffix("\n").split("\n")
+            numbers = range(line, line + len(lines))
+            yield _parse_json(lines, numbers, piece) if self._read == "jsonl" else (lines, numbers)
+            line = numbers.stop
+
+
+def _text(content: bytes, piece: Piece, line: int) -> str:
+    text = decode(content, piece.source, line)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _parse_json(lines: list[str], numbers: range, piece: Piece) -> Batch:
+    records, kept = [], []
+    for number, line in zip(numbers, lines, strict=True):
+        if line and not line.isspace():
+            try:
+                records.append(json.loads(line))
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                raise BitdewError(
+                    f"{piece.source}, line {number}: not one JSON value ({cause}): {brief(line)}"
+                ) from None
+            kept.append(number)
+    return records, kept

@@ -1,0 +1,159 @@
+"""CSV as people save it: finds the separator and the header, and makes a dict of each row."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from bitdew import limits
+from bitdew.errors import BitdewError
+from bitdew.jobs.spec import CsvLayout
+
+HEAD_BYTES = 256 * limits.KIB
+_DELIMITERS = ",;\t|"
+_SAMPLE_ROWS = 200
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
+
+
+class Row(dict[str, str]):
+    """A dict that also finds a column whose heading differs in case or spacing."""
+
+    __slots__ = ()
+
+    def _heading(self, name: object) -> str | None:
+        if dict.__contains__(self, name) or not isinstance(name, str):
+            return name if isinstance(name, str) else None
+        alike = [heading for heading in self if _folded(heading) == _folded(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def __missing__(self, name: str) -> str:
+        if (heading := self._heading(name)) is None:
+            raise KeyError(name)
+        return self[heading]
+
+    def __contains__(self, name: object) -> bool:
+        return self._heading(name) is not None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+
+def _folded(heading: str) -> str:
+    return " ".join(heading.replace("_", " ").casefold().split())
+
+
+class _Line(NamedTuple):
+    first: int
+    last: int
+    cells: list[str]
+
+    @property
+    def used(self) -> int:
+        """The width without the empty cells that spreadsheets pad rows with."""
+        return max((n for n, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+
+def _parse(text: str, delimiter: str, *, strict: bool) -> Any:
+    csv.field_size_limit(limits.RECORD_BYTES)
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=strict)
+
+
+def _filled_lines(text: str, delimiter: str, skip: int) -> list[_Line]:
+    def lines() -> Iterator[_Line]:
+        reader, first = _parse(text, delimiter, strict=False), 1
+        for cells in reader:
+            yield _Line(first, reader.line_num, cells)
+            first = reader.line_num + 1
+
+    return list(islice((line for line in lines() if line.first > skip and line.used), _SAMPLE_ROWS))
+
+
+def _choose_delimiter(text: str, skip: int, source: str) -> str:
+    """The separator that gives the most rows the same width."""
+    scores = {}
+    for delimiter in _DELIMITERS:
+        lines = _filled_lines(text, delimiter, skip)
+        widths = Counter(len(line.cells) for line in lines if len(line.cells) > 1)
+        if widths:
+            width, rows = max(widths.items(), key=lambda entry: entry[::-1])
+            # In a table of one column, a separator turns up in the odd value or not at all.
+            leading = next(n for n, line in enumerate(lines) if len(line.cells) > 1)
+            if leading == 0 or 2 * widths.total() > len(lines) - leading + 1:
+                scores[delimiter] = (rows, width)
+    best = [delimiter for delimiter in scores if scores[delimiter] == max(scores.values())]
+    if len(best) > 1:
+        raise BitdewError(
+            f"{source}: the separator could be {' or '.join(map(repr, best))}; "
+            "say which with Job(delimiter=...)"
+        )
+    return best[0] if best else ","
+
+
+def _choose_header(lines: list[_Line]) -> _Line:
+    """The first row, unless it is a title: a lone cell, or narrow and set off by an empty row."""
+    usual = Counter(line.used for line in lines).most_common(1)[0][0]
+    if usual == 1 and 2 * sum(len(line.cells) > 1 for line in lines) <= len(lines):
+        return next((line for line in lines[:1] if line.used), lines[0])
+    start = 0
+    for number, (line, following) in enumerate(zip(lines, lines[1:], strict=False)):
+        if line.used >= max(usual, 2):
+            break
+        if (line.used == 1 and start == number) or following.first > line.last + 1:
+            start = number + 1
+    return lines[start] if lines[start].used > 1 else lines[0]
+
+
+def find_layout(
+    head: str, source: str, delimiter: str | None, header_line: int | None
+) -> tuple[CsvLayout, int]:
+    """The layout of the table that starts with `head`, and the last line of its header."""
+    skip = (header_line or 1) - 1
+    if hint := _EXCEL_HINT.match(head):
+        delimiter, skip = delimiter or hint[1], max(skip, 1)
+    delimiter = delimiter or _choose_delimiter(head, skip, source)
+    lines = _filled_lines(head, delimiter, skip)
+    if not lines:
+        return CsvLayout(delimiter, ()), skip
+    header = lines[0] if header_line else _choose_header(lines)
+    columns = [cell.strip() for cell in header.cells[: header.used]]
+    for name, times in Counter(columns).items():
+        if name and times > 1:
+            raise BitdewError(
+                f"{source}, line {header.first}: the header names the column {name!r} twice; "
+                "rename one, or point Job(header_line=...) at the real header"
+            )
+    return CsvLayout(delimiter, tuple(columns)), header.last
+
+
+def read_rows(text: str, layout: CsvLayout, source: str, line: int) -> tuple[list[Row], list[int]]:
+    """The rows that are not empty, and the line on which each starts."""
+    columns, width = layout.columns, len(layout.columns)
+    unnamed = [number for number, name in enumerate(columns) if not name]
+    reader = _parse(text, layout.delimiter, strict=True)
+    rows, lines, at = [], [], line
+    try:
+        for cells in reader:
+            if cells and (cells[0].strip() or "".join(cells).strip()):
+                if len(cells) != width:
+                    cells = _fit(cells, width)
+                if len(unnamed) > 1 and any(cells[number] for number in unnamed[:-1]):
+                    raise csv.Error("several columns that hold values have no heading")
+                rows.append(Row(zip(columns, cells, strict=True)))
+                lines.append(at)
+            at = line + reader.line_num
+    except csv.Error as error:
+        cause = str(error).replace("unexpected end of data", "a quote is never closed")
+        raise BitdewError(f"{source}, line {at}: bad CSV: {cause}") from None
+    return rows, lines
+
+
+def _fit(cells: list[str], width: int) -> list[str]:
+    if "".join(cells[width:]).strip():
+        raise csv.Error(
+            f"the row has {len(cells)} fields and the header has {width}; if the header or the "
+            "separator was misread, set Job(header_line=...) or Job(delimiter=...)"
+        )
+    return cells[:width] + [""] * (width - len(cells))

@@ -1,0 +1,55 @@
+"""Copies of values and estimates of their memory.
+
+The estimates decide where blocks end and when a map spills, so they must come out the same on
+every platform: they never ask the interpreter.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from itertools import chain
+from typing import Any
+
+from bitdew.jobs.codec import CONTAINERS, PLAIN_TYPES, Kind, check_depth, kind_of
+
+OBJECT_WEIGHT = 56
+_WEIGHTLESS = frozenset({type(None), bool, int, float})
+_SIZED = frozenset({str, bytes, bytearray})
+
+
+def weigh(column: Collection[Any], depth: int = 0) -> int:
+    check_depth(depth)
+    types = set(map(type, column))
+    weight = OBJECT_WEIGHT * len(column)
+    if types <= _WEIGHTLESS:
+        return weight
+    if types <= _SIZED:
+        return weight + sum(map(len, column))
+    for cls in types - _WEIGHTLESS:
+        group = column if len(types) == 1 else [value for value in column if type(value) is cls]
+        kind = kind_of(cls)
+        if cls in _SIZED:
+            weight += sum(map(len, group))
+        elif kind is Kind.ARRAY:
+            weight += sum(array.nbytes for array in group)
+        elif kind in CONTAINERS or kind in (Kind.DICT, Kind.COUNTER):
+            weight += weigh(list(chain.from_iterable(group)), depth + 1)
+            if kind not in CONTAINERS:
+                weight += weigh([v for value in group for v in value.values()], depth + 1)
+    return weight
+
+
+def snapshot(value: Any, depth: int = 0) -> Any:
+    """The value as it is now, as it would come out of the encoding."""
+    cls: type = type(value)
+    if cls in PLAIN_TYPES or (cls is tuple and PLAIN_TYPES.issuperset(map(type, value))):
+        return value
+    check_depth(depth)
+    kind = kind_of(cls)
+    if kind in CONTAINERS:
+        flat = PLAIN_TYPES.issuperset(map(type, value))
+        return CONTAINERS[kind](value if flat else [snapshot(v, depth + 1) for v in value])
+    if kind in (Kind.DICT, Kind.COUNTER):
+        flat = PLAIN_TYPES.issuperset(map(type, value.values()))
+        copy = dict(value) if flat else {k: snapshot(v, depth + 1) for k, v in value.items()}
+        return Counter(copy) if kind is Kind.COUNTER else copy
+    return value.copy() if kind in (Kind.ARRAY, Kind.BYTEARRAY) else value

@@ -1,0 +1,118 @@
+"""A task process: `python -m bitdew.jobs.worker`, started in a folder of its own.
+
+It serves one job. Orders come on standard input and answers go to standard output; user code
+sees neither, and what it prints goes to the log file.
+"""
+
+import faulthandler
+import gc
+import os
+import pickle
+import shutil
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from queue import SimpleQueue
+from typing import BinaryIO
+
+from msgspec import msgpack, structs
+
+from bitdew.errors import BitdewError, printable
+from bitdew.jobs import bundles, codec, orders
+from bitdew.jobs.context import task
+from bitdew.jobs.execution import Execution
+from bitdew.jobs.job import Job
+from bitdew.jobs.loading import load_job_file
+from bitdew.jobs.orders import Answer, Order
+from bitdew.jobs.spec import JobSpec
+from bitdew.store.spans import Span, open_spans
+
+# Collections that walk millions of live pairs are wasted; cycles are still freed, only later.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+
+class Worker:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._code = home / "code"
+        self._work = home / "work"
+        self._scratch = home / "scratch"
+        self._loaded: tuple[Job, JobSpec] | None = None
+        for folder in self._code, self._work, self._scratch:
+            folder.mkdir()
+
+    def answer(self, order: Order) -> Answer:
+        try:
+            os.chdir(self._work)
+            if order.job:
+                self._loaded = self._load(order.job, order.spans), order.job
+            assert self._loaded
+            job, spec = self._loaded
+            began = time.perf_counter()
+            execution = Execution(job, spec.plan, order.task, order.spans, self._scratch)
+            outcome = execution.run(self._home / orders.OUTPUT_FILE)
+        except Exception as error:
+            cause = error if isinstance(error, BitdewError) else f"{type(error).__name__}: {error}"
+            return Answer(declined=printable(str(cause)))
+        finally:
+            if any(self._scratch.iterdir()):
+                shutil.rmtree(self._scratch)
+                self._scratch.mkdir()
+        if outcome.failed:
+            failure = outcome.failure.replace(f"{self._code}{os.sep}", "")
+            outcome = structs.replace(outcome, failure=failure)
+        return Answer(outcome, time.perf_counter() - began)
+
+    def _load(self, spec: JobSpec, spans: dict[str, Span]) -> Job:
+        code = spec.code
+        for bundle, folder in (code.modules, self._code), (code.side_files, self._work):
+            with open_spans(*(spans[chunk.id] for chunk in bundle.chunks)) as stream:
+                for piece in bundle.pieces:
+                    bundles.extract(stream, piece, folder, piece.source)
+        sys.path[:0] = [str(self._code), str(self._work)]
+        task.params = codec.decode(spec.params)[0]
+        entry = self._code / code.entry
+        # The submitter's own code, which the master signed: never a volunteer's bytes.
+        job: Job = pickle.loads(entry.read_bytes()) if code.python else load_job_file(entry, code.entry)
+        gc.freeze()
+        return job
+
+
+def _listen(source: BinaryIO, inbox: SimpleQueue[bytes]) -> None:
+    while length := source.read(orders.LENGTH_BYTES):
+        inbox.put(source.read(int.from_bytes(length)))
+    # The agent is gone. Take along whatever the task started.
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        os.setsid()
+    home = Path.cwd()
+    source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log = os.open(orders.LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    sys.stdout = sys.stderr  # one buffer, so that lines keep their order
+    faulthandler.enable()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+
+    worker, decoder = Worker(home), msgpack.Decoder(Order)
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(source, inbox), daemon=True).start()
+    printed = sys.stderr
+    while True:
+        answer = worker.answer(decoder.decode(inbox.get()))
+        if not printed.closed:
+            printed.flush()
+        sink.write(orders.frame(answer))
+        sink.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -23,7 +23,7 @@ def returned(result: Any, function: str) -> Iterable[Any]:
         return ()
     if isinstance(result, tuple) and len(result) == 2:
         raise BitdewError(
-            f"{function} returned the bare pair {brief(result)}: yield it, or return a list of pairs"
+            f"{function} returned the bare pair {brief(result)}: yield it, or put it in a list"
         )
     if isinstance(result, str | bytes | dict) or not isinstance(result, Iterable):
         raise BitdewError(

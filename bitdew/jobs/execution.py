@@ -58,7 +58,9 @@ class Execution:
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, CombineError) and error.__cause__:
-            return f"combine failed on the key {brief(error.key)}\n{user_traceback(error.__cause__)}"
+            return (
+                f"combine failed on the key {brief(error.key)}\n{user_traceback(error.__cause__)}"
+            )
         activity = self._activity()
         if isinstance(error, BitdewError):
             return f"{error} (at or just before {activity})" if activity else str(error)

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, pairwise
 from operator import ne
 from typing import Any
 from zlib import crc32
@@ -133,4 +133,4 @@ def by_hash(keys: list[Any], values: list[Any], partitions: int) -> list[Columns
 def by_range(keys: list[Any], values: list[Any], bounds: list[Any]) -> list[Columns]:
     """Cut sorted columns so that each bound starts a partition."""
     cuts = [0, *(position(keys, bound, 0, after=False) for bound in bounds), len(keys)]
-    return [(keys[a:b], values[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    return [(keys[a:b], values[a:b]) for a, b in pairwise(cuts)]

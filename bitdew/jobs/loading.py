@@ -2,7 +2,6 @@
 
 import sys
 import traceback
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -17,8 +16,7 @@ def load_job_file(path: Path, shown: str) -> Job:
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path)
     try:
-        source = path.read_bytes()
-        exec(SourceFileLoader.source_to_code(source, str(path)), module.__dict__)
+        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise BitdewError(f"{shown} does not import: {_cause(error, path.parent)}") from error
     job = getattr(module, "job", None)

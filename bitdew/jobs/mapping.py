@@ -31,16 +31,16 @@ class Shuffler:
         self._exhausted = False
 
     def run(self, pairs: Iterator[Any], output: Writer) -> None:
-        parts: list[Columns] = [([], [])] * self._partitions
+        parts: list[Columns] = []
         for load in self._loads(pairs):
+            self._spill(parts)
             parts = self._partition(*load)
+            del load  # or it would stay in memory while the next one builds up
             if not self._exhausted or self._spills[0]:
                 self._spill(parts)
-                parts = []
-            del load  # or it would stay in memory while the next one builds up
         for number, spills in enumerate(self._spills):
             merged = merging.merge(spills, self._job.combine, self._scratch)
-            for batch in merged if spills else [parts[number]]:
+            for batch in [parts[number]] if parts else merged:
                 blocks.write_blocks(output.write, *batch)
             output.end_slice()
 
@@ -98,12 +98,16 @@ class Shuffler:
         return [keys.sort_columns(*part) for part in parts]
 
     def _spill(self, parts: list[Columns]) -> None:
+        """Empties `parts` onto the disk."""
+        if not parts:
+            return
         path = self._scratch / f"spill-{len(self._spills[0])}"
         with path.open("wb") as file:
             for spills, part in zip(self._spills, parts, strict=True):
                 start = file.tell()
                 blocks.write_blocks(file.write, *part)
                 spills.append(Span(str(path), start, file.tell() - start))
+        parts.clear()
 
 
 def _add(sums: Sums, pairs: Iterator[Any]) -> None:

@@ -72,8 +72,8 @@ class Records:
         return max(0, len(self._batch[0]) - length_hint(self._unread) - 1)
 
     def _iterators(self) -> Iterator[Iterator[Any]]:
-        for self._batch in self._batches():
-            self._unread = iter(self._batch[0])
+        for batch in self._batches():
+            self._batch, self._unread = batch, iter(batch[0])
             yield self._unread
             self._batch = ((), None)
         self.exhausted = True
@@ -105,7 +105,7 @@ class Records:
                 yield tables.read_rows(text, layout, piece.source, line)
                 line += count_lines(content)
                 continue
-            lines: list[Any]
+            lines: Any
             if self._read == "byte_lines":
                 lines = content.splitlines()
             else:

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from bitdew import limits
@@ -38,7 +38,8 @@ class Row(dict[str, str]):
         return self._heading(name) is not None
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        heading = self._heading(name)
+        return default if heading is None else self[heading]
 
 
 def _folded(heading: str) -> str:
@@ -96,9 +97,9 @@ def _choose_header(lines: list[_Line]) -> _Line:
     """The first row, unless it is a title: a lone cell, or narrow and set off by an empty row."""
     usual = Counter(line.used for line in lines).most_common(1)[0][0]
     if usual == 1 and 2 * sum(len(line.cells) > 1 for line in lines) <= len(lines):
-        return next((line for line in lines[:1] if line.used), lines[0])
+        return lines[0]
     start = 0
-    for number, (line, following) in enumerate(zip(lines, lines[1:], strict=False)):
+    for number, (line, following) in enumerate(pairwise(lines)):
         if line.used >= max(usual, 2):
             break
         if (line.used == 1 and start == number) or following.first > line.last + 1:

@@ -25,7 +25,9 @@ def weigh(column: Collection[Any], depth: int = 0) -> int:
     if types <= _SIZED:
         return weight + sum(map(len, column))
     for cls in types - _WEIGHTLESS:
-        group = column if len(types) == 1 else [value for value in column if type(value) is cls]
+        group: Any = (
+            column if len(types) == 1 else [value for value in column if type(value) is cls]
+        )
         kind = kind_of(cls)
         if cls in _SIZED:
             weight += sum(map(len, group))

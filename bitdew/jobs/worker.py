@@ -75,7 +75,9 @@ class Worker:
         task.params = codec.decode(spec.params)[0]
         entry = self._code / code.entry
         # The submitter's own code, which the master signed: never a volunteer's bytes.
-        job: Job = pickle.loads(entry.read_bytes()) if code.python else load_job_file(entry, code.entry)
+        job: Job = (
+            pickle.loads(entry.read_bytes()) if code.python else load_job_file(entry, code.entry)
+        )
         gc.freeze()
         return job
 

@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from bitdew.data import names
@@ -56,10 +57,13 @@ class Store:
         return index.proof(part), span
 
     def remove(self, data_id: str) -> None:
-        """Remove whole data, and any slices of it."""
+        """Removing an item also removes any slices of it."""
         self.path(data_id).unlink(missing_ok=True)
         if names.is_item(data_id):
             shutil.rmtree(self._slices(data_id), ignore_errors=True)
+        elif names.part_of(data_id) is not None:
+            with suppress(OSError):  # it holds other slices
+                self._slices(data_id).rmdir()
 
     def inventory(self) -> Iterator[str]:
         """The names of all whole data."""

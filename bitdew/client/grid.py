@@ -1,0 +1,157 @@
+"""The Python interface to a grid."""
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from bitdew.client import homes, inputs, planning, shipping
+from bitdew.client.api import Api
+from bitdew.client.handles import Handle
+from bitdew.client.local import LocalMaster
+from bitdew.client.results import Result
+from bitdew.client.splitting import Chunking, Splitter, split_range
+from bitdew.client.transport import Transport
+from bitdew.errors import BitdewError
+from bitdew.jobs import codec
+from bitdew.jobs.job import Job, check_whole
+from bitdew.jobs.spec import Certify, JobSpec, Submission
+from bitdew.wire.api import HostStatus, JobStatus, PoolStatus
+from certify.tally import MAX_QUORUM
+
+PathLike = str | os.PathLike[str]
+Input = PathLike | range | Iterable[PathLike]
+
+
+class Grid:
+    """The grid that this user is logged in to; or, from `Grid.local`, a private one."""
+
+    def __init__(self, _local: LocalMaster | None = None) -> None:
+        self._local = _local
+        self._transport = None if _local else Transport(homes.current_login())
+        self._closed = False
+        self.results: weakref.WeakSet[Result] = weakref.WeakSet()
+
+    @classmethod
+    def local(
+        cls, slots: int | None = None, volunteers: int = 0, env: Mapping[str, str] | None = None
+    ) -> Self:
+        """Start a master and agents on this machine, reachable from it alone."""
+        return cls(LocalMaster(slots, volunteers, dict(env or {})))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._transport:
+            self._transport.api.close()
+        if self._local:
+            for result in self.results:
+                result.outlive_grid()
+            self._local.stop()
+
+    @property
+    def transport(self) -> Transport:
+        if self._closed and self._local:
+            raise BitdewError("this local grid has been closed")
+        if self._transport is None:
+            assert self._local
+            self._transport = Transport(self._local.login)
+        return self._transport
+
+    @property
+    def api(self) -> Api:
+        return self.transport.api
+
+    def reconnect(self) -> None:
+        if self._local and not self._local.alive:
+            raise BitdewError("the local master has stopped")
+        if not self._local:  # a restarted master may have another port
+            self._transport = Transport(homes.current_login())
+
+    def run(
+        self, job: Job | PathLike, *data: Input, progress: bool = True, **options: Any
+    ) -> Result:
+        """Submit a job with `submit`'s options and wait for it. Ctrl-C cancels it."""
+        handle = self.submit(job, *data, **options)
+        try:
+            return handle.result(progress=progress)
+        except KeyboardInterrupt:
+            handle.cancel()
+            raise
+
+    def submit(
+        self,
+        job: Job | PathLike,
+        *data: Input,
+        files: PathLike | Iterable[PathLike] = (),
+        params: Mapping[str, Any] | None = None,
+        chunk_size: int | None = None,
+        chunk_records: int | None = None,
+        certify: str = "vote",
+        quorum: int = 2,
+        replica: int = 0,
+    ) -> Handle:
+        """Upload a job and its input, and return without waiting for it to run."""
+        check_whole("chunk_size", chunk_size, 1, 1 << 40)
+        check_whole("chunk_records", chunk_records, 1, 1 << 56)
+        check_whole("quorum", quorum, 2 if certify == "vote" else 1, MAX_QUORUM)
+        check_whole("replica", replica, 0, 1000)
+        if certify not in list(Certify):
+            raise BitdewError(f"certify={certify!r} is not one of {', '.join(Certify)}")
+        packed_params = codec.encode([dict(params or {})])
+        parcel = shipping.prepare(job, _paths([files]), codec.decode(packed_params)[0])
+        numbers = data[0] if len(data) == 1 and isinstance(data[0], range) else None
+        if not data:
+            raise BitdewError("a job needs input: files, folders, globs or a range")
+        sources = inputs.expand(_paths(data)) if numbers is None else []
+
+        pool = self.api.call("GET", "/pool", PoolStatus)
+        slots = pool.trusted_slots if certify == Certify.TRUSTED else pool.slots
+        chunking = Chunking(chunk_size, chunk_records, slots)
+        with self.transport.uploading() as upload:
+            code = parcel.pack(upload.keep)
+            if numbers is None:
+                cut = Splitter(parcel.job, sources, chunking, upload.keep).run()
+            else:
+                cut = split_range(numbers, parcel.job, chunking)
+        spec = JobSpec(
+            name=parcel.name[:200],
+            code=code,
+            params=packed_params,
+            plan=planning.make_plan(parcel.job, len(cut.splits), cut.size, slots),
+            certify=Certify(certify),
+            quorum=quorum,
+            replica=replica,
+            skip_bad=parcel.job.skip_bad,
+        )
+        sample = cut.sample if spec.plan.partitions > 1 else None
+        submission = Submission(spec, tuple(cut.splits), sample)
+        return self.job(self.api.call("POST", "/jobs", JobStatus, submission).id)
+
+    def job(self, job_id: str) -> Handle:
+        """A handle on a job that was submitted earlier."""
+        return Handle(self, job_id)
+
+    def jobs(self) -> list[JobStatus]:
+        return self.api.call("GET", "/jobs", list[JobStatus])
+
+    def hosts(self) -> list[HostStatus]:
+        return self.api.call("GET", "/hosts", list[HostStatus])
+
+
+def _paths(given: Iterable[Any]) -> list[PathLike]:
+    paths: list[Any] = []
+    for each in given:
+        several = isinstance(each, Iterable) and not isinstance(each, str | bytes | range)
+        paths += each if several else [each]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise BitdewError(f"inputs are paths, or a single range; not {path!r}")
+    return paths

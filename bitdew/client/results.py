@@ -1,0 +1,85 @@
+"""A finished job's output."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import chain, starmap
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from bitdew.client.formats import FORMATS
+from bitdew.client.transport import Transport
+from bitdew.data.names import DataChunk, DataCollection
+from bitdew.errors import BitdewError
+from bitdew.jobs.blocks import read_blocks
+from bitdew.jobs.keys import Columns
+from bitdew.store.spans import Span
+from bitdew.wire.api import JobStatus
+
+
+def check_new_folder(folder: Path) -> None:
+    if os.path.lexists(folder):
+        raise BitdewError(f"{folder} already exists, and output never overwrites anything")
+    parent = next(path for path in folder.absolute().parents if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise BitdewError(f"cannot create {folder}: {parent} is not a writable folder")
+
+
+class Result:
+    """Iterates over the job's (key, value) pairs, any number of times."""
+
+    def __init__(self, transport: Transport, status: JobStatus, output: DataCollection) -> None:
+        self._transport = transport
+        self._output = output
+        self._kept: tempfile.TemporaryDirectory[str] | None = None
+        self.status = status
+        self.counters = status.counters
+        self.skipped = status.skipped
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        blocks = chain.from_iterable(map(self._blocks, self._output.chunks))
+        return chain.from_iterable(starmap(zip, blocks))
+
+    def __repr__(self) -> str:
+        return f"<Result of job {self.status.id} ({self.status.name})>"
+
+    def write(self, file: BinaryIO, format: str = "jsonl") -> None:
+        for chunk in self._output.chunks:
+            file.writelines(starmap(_formatter(format), self._blocks(chunk)))
+
+    def save(self, folder: str | os.PathLike[str], format: str = "jsonl") -> None:
+        """Write part files into a new folder, and then `_SUCCESS`."""
+        formatter, folder = _formatter(format), Path(folder).expanduser()
+        check_new_folder(folder)
+        folder.mkdir(parents=True)
+        digits = max(5, len(str(len(self._output.chunks) - 1)))
+        try:
+            for number, chunk in enumerate(self._output.chunks):
+                with (folder / f"part-{number:0{digits}}").open("wb") as file:
+                    file.writelines(starmap(formatter, self._blocks(chunk)))
+            (folder / "_SUCCESS").touch()
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def outlive_grid(self) -> None:
+        """Take the output out of a local grid that is about to be removed."""
+        assert self._transport.store
+        self._kept = tempfile.TemporaryDirectory(prefix="bitdew-result-")
+        for data_id in {chunk.id for chunk in self._output.chunks}:
+            if self._transport.store.has(data_id):
+                os.link(self._transport.store.path(data_id), Path(self._kept.name, data_id))
+
+    def _blocks(self, chunk: DataChunk) -> Iterator[Columns]:
+        if chunk.size and self._kept:
+            yield from read_blocks(Span(str(Path(self._kept.name, chunk.id)), 0, chunk.size))
+        elif chunk.size:
+            with self._transport.opened(chunk) as span:
+                yield from read_blocks(span)
+
+
+def _formatter(name: str) -> Callable[[list[Any], list[Any]], bytes]:
+    if name not in FORMATS:
+        raise BitdewError(f"format={name!r} is not one of {', '.join(FORMATS)}")
+    return FORMATS[name]

@@ -1,0 +1,88 @@
+"""What the two commands share: option types, and errors as one line."""
+
+import os
+import re
+import sys
+from typing import Any
+
+import click
+
+from bitdew.errors import BitdewError
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class Quantity(click.ParamType):  # type: ignore[type-arg]
+    """A positive number with a unit, in any letter case."""
+
+    def __init__(self, name: str, units: dict[str, int], example: str) -> None:
+        self.name = name
+        self._units = units
+        self._example = example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*", str(value).lower())
+        amount = int(float(found[1]) * self._units.get(found[2], 0)) if found else 0
+        if not amount:
+            self.fail(f"{value!r} is not a {self.name} such as {self._example}", param, ctx)
+        return amount
+
+
+DURATION = Quantity(
+    "duration",
+    {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400},
+    "90s, 2h or 7d",
+)
+SIZE = Quantity(
+    "size",
+    {"": 1, "b": 1}
+    | {
+        prefix + suffix: base**power
+        for power, prefix in enumerate("kmgt", 1)
+        for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+    },
+    "4096, 64kB or 16MiB",
+)
+
+
+def settings(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value or value.startswith("="):
+            raise click.BadParameter(f"{value!r} is not of the form NAME=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+env_option = click.option(
+    "--env",
+    multiple=True,
+    metavar="K=V",
+    callback=settings,
+    help="A variable for tasks, which inherit no others.",
+)
+
+
+def tell(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def run(group: click.Group, name: str) -> None:
+    try:
+        sys.exit(group.main(prog_name=name, standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        tell(f"{name}: {error.format_message()}")
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        os._exit(_BROKEN_PIPE)
+    except BitdewError as error:
+        tell(f"{name}: {error}")
+    except OSError as error:
+        tell(
+            f"{name}: {error.filename}: {error.strerror}" if error.filename else f"{name}: {error}"
+        )
+    sys.exit(1)

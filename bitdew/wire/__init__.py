@@ -1,0 +1,1 @@
+"""What travels between machines, and the connections that carry it."""

@@ -1,0 +1,103 @@
+"""The bodies of the master's HTTPS API."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from bitdew.data.names import DataChunk
+from bitdew.wire.addresses import Address
+
+Name = Annotated[str, Meta(max_length=200)]
+
+
+class JobState(StrEnum):
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class HostState(StrEnum):
+    ONLINE = "online"
+    OFFLINE = "offline"
+    BANNED = "banned"
+
+
+class JobStatus(Struct, kw_only=True):
+    id: str
+    name: str
+    submitter: str
+    state: JobState
+    certify: str
+    quorum: int
+    submitted: float
+    seconds: float = 0.0
+    tasks: int = 0
+    certified: int = 0
+    runs: int = 0
+    disputes: int = 0
+    relayed_bytes: int = 0
+    remaining_seconds: float | None = None
+    waiting: str | None = None
+    error: str | None = None
+    expelled: list[str] = []
+    counters: dict[str, int] = {}
+    skipped: list[tuple[str, str]] = []
+
+
+class HostStatus(Struct):
+    name: str
+    owner: str
+    state: HostState
+    trusted: bool
+    slots: int
+    running: int
+
+
+class PoolStatus(Struct):
+    slots: int
+    trusted_slots: int
+
+
+class LogEntry(Struct):
+    task: str
+    host: str
+    text: str
+
+
+class InviteRequest(Struct, frozen=True):
+    owner: Name
+    trusted: bool = False
+    submitter: bool = False
+    uses: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
+    seconds: Annotated[float, Meta(gt=0)] = 7 * 86400
+
+
+class Invited(Struct):
+    address: Address
+    secret: bytes
+
+
+class Redemption(Struct):
+    secret: bytes
+    key: Annotated[bytes, Meta(min_length=32, max_length=32)] | None = None
+    name: Name = ""
+
+
+class Admitted(Struct):
+    owner: str
+    name: str = ""
+    master_key: bytes = b""
+    token: str = ""
+
+
+class Offer(Struct):
+    """Chunks that a client is about to upload, under a name of its own choosing."""
+
+    upload: Name
+    chunks: list[DataChunk]
+
+
+class Problem(Struct):
+    error: str

@@ -1,0 +1,196 @@
+"""Data over a framed connection, in both directions, with back-pressure."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.interfaces import IPushProducer
+from twisted.internet.protocol import connectionDone
+from twisted.internet.threads import deferToThread
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from bitdew import limits
+from bitdew.data.names import DataChunk
+from bitdew.store.disk import Store
+from bitdew.store.items import CorruptError
+from bitdew.store.spans import Span, open_spans
+from bitdew.wire.framing import Framed, ProtocolError
+from bitdew.wire.messages import End, Get, Missing, Stop
+
+_PIECE_BYTES = 256 * limits.KIB
+_PIECES_PER_TURN = 8
+_PROOF_ALLOWANCE = 512
+_PARALLEL_DOWNLOADS = 16
+
+Export = tuple[bytes, Span]
+
+
+class Unavailable(Exception):
+    """The peer would not or could not give the data."""
+
+
+class _Download:
+    def __init__(self, path: Path, limit: int) -> None:
+        self.file = path.open("wb")
+        self.room = limit
+        self.done: Deferred[None] = Deferred()
+
+
+async def admit(store: Store, path: Path, data_id: str) -> None:
+    if path.stat().st_size > limits.MIB:
+        await deferToThread(store.admit, path, data_id)
+    else:
+        store.admit(path, data_id)
+
+
+def _pieces(export: Export | None) -> Iterator[bytes]:
+    if export:
+        proof, span = export
+        with open_spans(span) as stream:
+            piece = proof + stream.read(_PIECE_BYTES)
+            while piece:
+                yield piece
+                piece = stream.read(_PIECE_BYTES)
+
+
+def _refusal() -> Iterator[bytes]:
+    raise Unavailable
+    yield
+
+
+@implementer(IPushProducer)
+class Link(Framed):
+    def __init__(self, reactor: Any, store: Store) -> None:
+        super().__init__(reactor)
+        self.store = store
+        self._downloads: dict[int, _Download] = {}
+        self._streams = count()
+        self._turns = DeferredSemaphore(_PARALLEL_DOWNLOADS)
+        self._asked: set[int] = set()
+        self._uploads: OrderedDict[int, Iterator[bytes]] = OrderedDict()
+        self._paused = False
+        self._next_turn: Any = None
+
+    async def provide(self, data_id: str) -> Export | None:
+        """What to send the peer for this name; None if it shares our store and need only look."""
+        raise NotImplementedError
+
+    def handle(self, message: Any) -> None:
+        raise NotImplementedError
+
+    async def download(self, chunk: DataChunk, *, shared_store: bool = False) -> None:
+        """Get data into the store. An OSError is this side's fault, Unavailable the peer's."""
+        await self._turns.acquire()
+        path, stream = self.store.temporary(), next(self._streams) % 0xFFFFFFFF + 1
+        try:
+            if not self.open:
+                raise Unavailable(self.parting)
+            download = self._downloads[stream] = _Download(path, chunk.size + _PROOF_ALLOWANCE)
+            self.send(Get(stream, chunk.id))
+            with download.file:
+                await download.done
+            if not shared_store:
+                await admit(self.store, path, chunk.id)
+        except CorruptError as error:
+            raise Unavailable(str(error)) from None
+        finally:
+            if self._downloads.pop(stream, None):
+                self.send(Stop(stream))
+            path.unlink(missing_ok=True)
+            self.reactor.callLater(0, self._turns.release)  # a long queue would recurse
+
+    def connectionMade(self) -> None:
+        super().connectionMade()
+        self.transport.registerProducer(self, True)
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        super().connectionLost(reason)
+        self.stopProducing()
+        for stream in list(self._downloads):
+            self._finish(stream, Unavailable(self.parting))
+
+    def message_received(self, message: Any) -> None:
+        match message:
+            case Get() if self.greeted:
+                if message.stream in self._asked or len(self._asked) >= limits.TRANSFERS_PER_PEER:
+                    raise ProtocolError(f"more than {limits.TRANSFERS_PER_PEER} transfers at once")
+                self._asked.add(message.stream)
+                Deferred.fromCoroutine(self._serve(message))
+            case End():
+                self._finish(message.stream, None)
+            case Missing():
+                self._finish(message.stream, Unavailable("the peer does not have it"))
+            case Stop():
+                self._asked.discard(message.stream)
+                self._uploads.pop(message.stream, None)
+            case _:
+                self.handle(message)
+
+    def bytes_received(self, stream: int, content: memoryview) -> None:
+        if not self.greeted:
+            raise ProtocolError("data before the greeting")
+        if download := self._downloads.get(stream):
+            download.room -= len(content)
+            if download.room < 0:
+                raise ProtocolError("more bytes than the data has")
+            try:
+                download.file.write(content)
+            except OSError as error:
+                download.done.errback(error)
+
+    def pauseProducing(self) -> None:
+        self._paused = True
+
+    def resumeProducing(self) -> None:
+        self._paused = False
+        self._pump_soon()
+
+    def stopProducing(self) -> None:
+        self._uploads.clear()
+        if self._next_turn:
+            self._next_turn.cancel()
+            self._next_turn = None
+
+    def _finish(self, stream: int, error: Exception | None) -> None:
+        if download := self._downloads.pop(stream, None):
+            if error:
+                download.done.errback(error)
+            else:
+                download.done.callback(None)
+
+    async def _serve(self, request: Get) -> None:
+        try:
+            pieces = _pieces(await self.provide(request.id))
+        except (Unavailable, OSError, CorruptError):
+            pieces = _refusal()
+        if self.open and request.stream in self._asked:
+            self._uploads[request.stream] = pieces
+            self._pump_soon()
+
+    def _pump_soon(self) -> None:
+        if self._uploads and self.open and not self._paused and not self._next_turn:
+            self._next_turn = self.reactor.callLater(0, self._pump)
+
+    def _pump(self) -> None:
+        self._next_turn = None
+        budget = _PIECES_PER_TURN * _PIECE_BYTES
+        while self._uploads and not self._paused and budget > 0:
+            stream, pieces = next(iter(self._uploads.items()))
+            try:
+                piece = next(pieces, b"")
+                ending: End | Missing = End(stream)
+            except (Unavailable, OSError):
+                piece, ending = b"", Missing(stream)
+            if piece:
+                budget -= len(piece)
+                self._uploads.move_to_end(stream)
+                self.send_bytes(stream, piece)
+            else:
+                del self._uploads[stream]
+                self._asked.discard(stream)
+                self.send(ending)
+        self._pump_soon()

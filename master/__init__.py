@@ -1,0 +1,1 @@
+"""The master: catalog, scheduling, API and the `bitdew` command."""

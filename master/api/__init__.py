@@ -1,0 +1,1 @@
+"""The HTTPS API that clients use."""

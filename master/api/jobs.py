@@ -1,0 +1,129 @@
+"""Calls about jobs and their data. A submitter sees only their own."""
+
+from pathlib import Path
+
+from twisted.internet.threads import deferToThread
+
+from bitdew import limits
+from bitdew.data.attributes import Attributes
+from bitdew.data.names import DataChunk, DataCollection, part_of
+from bitdew.errors import BitdewError
+from bitdew.jobs.spec import Submission
+from bitdew.wire.api import JobState, JobStatus, LogEntry, Offer
+from master.api.web import Call, NotFound, Role, route
+from master.catalog.members import OPERATOR
+from master.core.hosts import MASTER
+from master.hub import Hub
+
+_UPLOAD_SECONDS = 3600.0
+_POLL_SECONDS = 0.5
+
+
+class DataCalls:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+
+    @route("POST", "/offers", Role.SUBMITTER)
+    def offer(self, call: Call) -> list[str]:
+        """Which of these chunks must be sent. What others uploaded is never revealed."""
+        offer: Offer = call.read(Offer)
+        hub = self._hub
+        if any(len(chunk.id) != 64 for chunk in offer.chunks):
+            raise BitdewError("only plain chunks can be uploaded")
+        known = {
+            chunk
+            for chunk in offer.chunks
+            if hub.placement.released_to(call.account, chunk.id) and hub.store.has(chunk.id)
+        }
+        # The operator writes into the store directly, and can read all of it anyway.
+        self._hold(call, offer.upload, offer.chunks if call.account == OPERATOR else list(known))
+        return [chunk.id for chunk in offer.chunks if chunk not in known]
+
+    @route("POST", "/uploads/*", Role.SUBMITTER)
+    async def upload(self, call: Call, upload: str) -> None:
+        contents: list[bytes] = call.read(list[bytes])
+        call.body = b""
+        if any(len(content) > limits.CHUNK_BYTES for content in contents):
+            raise BitdewError(f"a chunk is larger than {limits.CHUNK_BYTES // limits.MIB} MiB")
+        chunks = list(map(DataChunk.of, contents))
+        self._hold(call, upload, chunks)
+
+        def write() -> None:
+            for content, chunk in zip(contents, chunks, strict=True):
+                self._hub.store.put(content, chunk.id)
+
+        try:
+            await deferToThread(write)
+        except OSError as error:
+            raise BitdewError(f"the master cannot store the upload: {error.strerror}") from None
+
+    @route("GET", "/data/*", Role.SUBMITTER)
+    def download(self, call: Call, data_id: str) -> Path:
+        hub = self._hub
+        readable = hub.placement.released_to(
+            None if call.account == OPERATOR else call.account, data_id
+        )
+        if not readable or part_of(data_id) is not None or not hub.store.has(data_id):
+            raise NotFound(f"the master has no data named {data_id} for you")
+        return hub.store.path(data_id)
+
+    def _hold(self, call: Call, upload: str, chunks: list[DataChunk]) -> None:
+        key, hub = f"upload/{call.account}/{upload}", self._hub
+        attributes = Attributes(pin=MASTER, lifetime=_UPLOAD_SECONDS)
+        hub.placement.declare(key, call.account, attributes, hub.now())
+        hub.placement.add(key, chunks)
+
+
+class JobCalls:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._jobs = hub.jobs
+
+    @route("POST", "/jobs", Role.SUBMITTER)
+    async def submit(self, call: Call) -> JobStatus:
+        return await self._jobs.submit(call.read(Submission), call.account)
+
+    @route("GET", "/jobs", Role.SUBMITTER)
+    def list_jobs(self, call: Call) -> list[JobStatus]:
+        stored = self._hub.journal.statuses(None if call.account == OPERATOR else call.account)
+        return [
+            self.status(call, status.id) if status.state is JobState.RUNNING else status
+            for status in stored
+        ]
+
+    @route("GET", "/jobs/*", Role.SUBMITTER)
+    def status(self, call: Call, job: str) -> JobStatus:
+        status = self._jobs.status(job)
+        if status is None or call.account not in (status.submitter, OPERATOR):
+            raise NotFound(f"there is no job {job}: `bitdew jobs` lists yours")
+        return status
+
+    @route("GET", "/jobs/*/next", Role.SUBMITTER)
+    async def next_status(self, call: Call, job: str) -> JobStatus:
+        """The status when the job ends, or in a moment if it goes on."""
+        self.status(call, job)
+        await self._jobs.wait(job, _POLL_SECONDS)
+        return self.status(call, job)
+
+    @route("GET", "/jobs/*/output", Role.SUBMITTER)
+    def output(self, call: Call, job: str) -> DataCollection:
+        state = self.status(call, job).state
+        if state is not JobState.DONE:
+            raise BitdewError(f"job {job} has no output: it is {state}")
+        return self._hub.journal.output(job)
+
+    @route("GET", "/jobs/*/logs", Role.SUBMITTER)
+    def logs(self, call: Call, job: str) -> list[LogEntry]:
+        self.status(call, job)
+        return self._hub.journal.logs(job)
+
+    @route("POST", "/jobs/*/cancel", Role.SUBMITTER)
+    def cancel(self, call: Call, job: str) -> JobStatus:
+        self.status(call, job)
+        self._jobs.cancel(job)
+        return self.status(call, job)
+
+    @route("DELETE", "/jobs/*", Role.SUBMITTER)
+    def forget(self, call: Call, job: str) -> None:
+        self.status(call, job)
+        self._jobs.forget(job)

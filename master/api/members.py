@@ -1,0 +1,82 @@
+"""Calls about invites, hosts and owners."""
+
+import time
+from collections.abc import Iterable
+
+from bitdew.errors import BitdewError
+from bitdew.wire.addresses import Address
+from bitdew.wire.api import (
+    Admitted,
+    HostState,
+    HostStatus,
+    Invited,
+    InviteRequest,
+    PoolStatus,
+    Redemption,
+)
+from master.api.web import Call, Role, route
+from master.catalog.members import Member, Members, owner_name
+from master.hub import Hub
+
+
+class MemberCalls:
+    def __init__(
+        self, hub: Hub, members: Members, local: Iterable[Member], address: Address, key: bytes
+    ) -> None:
+        self._hub = hub
+        self._members = members
+        self._local = list(local)
+        self._address = address
+        self._key = key
+
+    @route("POST", "/invites", Role.OPERATOR)
+    def invite(self, call: Call) -> Invited:
+        return Invited(self._address, self._members.invite(call.read(InviteRequest), time.time()))
+
+    @route("POST", "/join", Role.ANYONE)
+    def join(self, call: Call) -> Admitted:
+        redemption: Redemption = call.read(Redemption)
+        if redemption.key is None:
+            raise BitdewError("a host needs a key")
+        member = self._members.join(redemption.secret, redemption.key, redemption.name, time.time())
+        return Admitted(member.owner, name=member.name, master_key=self._key)
+
+    @route("POST", "/login", Role.ANYONE)
+    def login(self, call: Call) -> Admitted:
+        owner, token = self._members.login(call.read(Redemption).secret, time.time())
+        return Admitted(owner, token=token)
+
+    @route("POST", "/revocations", Role.OPERATOR)
+    def revoke(self, call: Call) -> None:
+        hub, owner = self._hub, owner_name(call.read(str))
+        self._members.revoke(owner)
+        hub.scheduler.revoke(owner)
+        for session in list(hub.sessions.values()):
+            if session.host and session.host.owner == owner:
+                session.drop("its owner was revoked: ask for a new invite", final=True)
+        for job in list(hub.scheduler.jobs.values()):
+            if job.record.submitter == owner:
+                hub.jobs.cancel(job.record.id)
+        hub.act()
+        hub.commit()
+
+    @route("GET", "/hosts", Role.SUBMITTER)
+    def hosts(self, call: Call) -> list[HostStatus]:
+        return list(map(self._describe, [*self._local, *self._members.hosts()]))
+
+    @route("GET", "/pool", Role.SUBMITTER)
+    def pool(self, call: Call) -> PoolStatus:
+        hosts = [host for host in self._hub.scheduler.hosts.values() if not host.reserved]
+        return PoolStatus(sum(h.slots for h in hosts), sum(h.slots for h in hosts if h.trusted))
+
+    def _describe(self, member: Member) -> HostStatus:
+        host = self._hub.scheduler.hosts.get(member.name)
+        away = HostState.BANNED if member.banned else HostState.OFFLINE
+        return HostStatus(
+            member.name,
+            member.owner,
+            HostState.ONLINE if host else away,
+            member.trusted,
+            host.slots if host else member.slots,
+            len(host.runs) if host else 0,
+        )

@@ -1,0 +1,1 @@
+"""What the master remembers across restarts, in SQLite."""

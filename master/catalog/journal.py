@@ -1,0 +1,127 @@
+"""Jobs, with their votes, receipts and logs. Writes wait for `commit`, to share one fsync."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import msgpack
+from sqlite_utils import Database
+
+from bitdew import limits
+from bitdew.data.names import DataCollection
+from bitdew.jobs.spec import Submission, TaskId
+from bitdew.wire.api import JobState, JobStatus, LogEntry
+from certify.receipts import Receipt
+from certify.tally import Vote
+from master.core.instructions import RecordVote, StrikeVotes
+
+_LOG_FULL = f"[the job's log is full at {limits.JOB_LOG_BYTES // limits.MIB} MiB]\n"
+_LOG_ROW_BYTES = 100
+
+
+class Journal:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._pending: list[tuple[str, list[Any]]] = []
+        self._logged: Counter[str] = Counter()
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._pending)
+
+    def commit(self) -> None:
+        if self._pending:
+            with self._db.atomic():
+                for statement, values in self._pending:
+                    self._db.execute(statement, values)
+            self._pending.clear()
+
+    def add_job(self, status: JobStatus, submission: Submission) -> None:
+        self._insert(
+            "jobs", status.id, status.submitter, status.state, msgpack.encode(status), None
+        )
+        self._insert("submissions", status.id, msgpack.encode(submission))
+
+    def update_job(self, status: JobStatus, output: DataCollection | None = None) -> None:
+        values = [
+            status.state,
+            msgpack.encode(status),
+            output and msgpack.encode(output),
+            status.id,
+        ]
+        self._pending.append(
+            ("UPDATE jobs SET state = ?, status = ?, output = ? WHERE id = ?", values)
+        )
+        if status.state is not JobState.RUNNING:
+            self._logged.pop(status.id, None)
+
+    def forget_job(self, job: str) -> None:
+        self._pending.append(("DELETE FROM jobs WHERE id = ?", [job]))
+        for table in "submissions", "votes", "receipts", "logs":
+            self._pending.append((f"DELETE FROM {table} WHERE job = ?", [job]))
+
+    def add_vote(self, entry: RecordVote) -> None:
+        task, vote = msgpack.encode(entry.task), entry.vote
+        self._insert(
+            "votes", entry.job, task, entry.digest, vote.owner, vote.trusted, msgpack.encode(vote)
+        )
+
+    def strike_votes(self, strike: StrikeVotes) -> None:
+        self._pending.append(
+            (
+                "DELETE FROM votes WHERE job = ? AND owner = ? AND trusted <= ? "
+                "AND task = coalesce(?, task)",
+                [
+                    strike.job,
+                    strike.owner,
+                    strike.even_trusted,
+                    strike.task and msgpack.encode(strike.task),
+                ],
+            )
+        )
+
+    def add_receipt(self, job: str, key: bytes, receipt: Receipt) -> None:
+        self._insert("receipts", job, key, receipt.payload, receipt.signature)
+
+    def add_log(self, job: str, entry: LogEntry) -> None:
+        if self._logged[job] < limits.JOB_LOG_BYTES:
+            self._logged[job] += len(entry.text.encode()) + _LOG_ROW_BYTES
+            full = self._logged[job] >= limits.JOB_LOG_BYTES
+            self._insert("logs", job, entry.task, entry.host, _LOG_FULL if full else entry.text)
+
+    def status(self, job: str) -> JobStatus | None:
+        rows = self._read("SELECT status FROM jobs WHERE id = ?", job)
+        return next((msgpack.decode(status, type=JobStatus) for (status,) in rows), None)
+
+    def statuses(self, submitter: str | None = None) -> list[JobStatus]:
+        rows = self._read(
+            "SELECT status FROM jobs WHERE submitter = coalesce(?, submitter) ORDER BY rowid",
+            submitter,
+        )
+        return [msgpack.decode(status, type=JobStatus) for (status,) in rows]
+
+    def submission(self, job: str) -> Submission:
+        ((content,),) = self._read("SELECT submission FROM submissions WHERE job = ?", job)
+        return msgpack.decode(content, type=Submission)
+
+    def output(self, job: str) -> DataCollection:
+        ((content,),) = self._read("SELECT output FROM jobs WHERE id = ?", job)
+        return msgpack.decode(content, type=DataCollection)
+
+    def votes(self, job: str) -> Iterator[tuple[TaskId, bytes, Vote]]:
+        rows = self._read("SELECT task, digest, vote FROM votes WHERE job = ? ORDER BY rowid", job)
+        for task, digest, vote in rows:
+            yield msgpack.decode(task, type=TaskId), digest, msgpack.decode(vote, type=Vote)
+
+    def logs(self, job: str) -> list[LogEntry]:
+        rows = self._read("SELECT task, host, text FROM logs WHERE job = ? ORDER BY rowid", job)
+        return [LogEntry(*row) for row in rows]
+
+    def _insert(self, table: str, *values: object) -> None:
+        self._pending.append(
+            (f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", [*values])
+        )
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        self.commit()
+        return self._db.execute(query, values).fetchall()

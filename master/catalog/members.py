@@ -1,0 +1,136 @@
+"""Who belongs to the grid: invites, hosts and submitters. Secrets are kept as hashes."""
+
+import re
+import secrets
+import unicodedata
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import count
+from typing import Any
+
+from sqlite_utils import Database
+
+from bitdew.errors import BitdewError
+from bitdew.wire.api import InviteRequest
+from master.core.hosts import MASTER
+
+OPERATOR = "operator"
+_OWNER_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    owner: str
+    trusted: bool
+    slots: int = 0
+    banned: bool = False
+    own: bool = False
+    reserved: bool = False
+
+
+def owner_name(text: str) -> str:
+    """One spelling for each owner, so that "Ada" and "ada " never have two votes."""
+    name = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if not name or len(name) > _OWNER_LENGTH or not name.isprintable():
+        raise BitdewError(f"an owner's name is 1 to {_OWNER_LENGTH} printable characters")
+    if name in (MASTER, OPERATOR):
+        raise BitdewError(f"the name {name!r} is the master's own; choose another")
+    return name
+
+
+def _member(row: dict[str, Any]) -> Member:
+    return Member(
+        row["name"], row["owner"], bool(row["trusted"]), row["slots"], bool(row["banned"])
+    )
+
+
+class Members:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def invite(self, request: InviteRequest, now: float) -> bytes:
+        if request.trusted and request.submitter:
+            raise BitdewError("--trusted is for hosts; make one invite for each purpose")
+        secret = secrets.token_bytes(18)
+        self._db.table("invites").insert(
+            {
+                "secret": sha256(secret).digest(),
+                "owner": owner_name(request.owner),
+                "trusted": request.trusted,
+                "submitter": request.submitter,
+                "uses": request.uses,
+                "expires": now + request.seconds,
+            }
+        )
+        return secret
+
+    def join(self, secret: bytes, key: bytes, machine: str, now: float) -> Member:
+        with self._db.atomic():
+            invite = self._redeem(secret, now, submitter=False)
+            if self.host(key):
+                raise BitdewError("a host with this key has already joined")
+            stem = f"{invite['owner']}/{re.sub(r'[^A-Za-z0-9._-]', '', machine)[:40] or 'host'}"
+            taken = {row["name"] for row in self._rows("hosts", "owner", invite["owner"])}
+            names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+            name = next(name for name in names if name not in taken)
+            self._db.table("hosts").insert(
+                {"key": key, "name": name, "owner": invite["owner"], "trusted": invite["trusted"]}
+            )
+        return Member(name, invite["owner"], bool(invite["trusted"]))
+
+    def login(self, secret: bytes, now: float) -> tuple[str, str]:
+        """The owner and their new token."""
+        token = secrets.token_urlsafe(24)
+        with self._db.atomic():
+            owner = self._redeem(secret, now, submitter=True)["owner"]
+            self._db.table("tokens").insert(
+                {"token": sha256(token.encode()).digest(), "owner": owner}
+            )
+        return owner, token
+
+    def submitter(self, token: bytes) -> str | None:
+        rows = self._rows("tokens", "token", sha256(token).digest())
+        return rows[0]["owner"] if rows else None
+
+    def host(self, key: bytes) -> Member | None:
+        return next(map(_member, self._rows("hosts", "key", key)), None)
+
+    def hosts(self) -> list[Member]:
+        return list(map(_member, self._db.query("SELECT * FROM hosts ORDER BY name")))
+
+    def note_slots(self, key: bytes, slots: int) -> None:
+        with self._db.atomic():
+            self._db.execute("UPDATE hosts SET slots = ? WHERE key = ?", [slots, key])
+
+    def revoke(self, owner: str) -> None:
+        with self._db.atomic():
+            changes = [
+                self._db.execute(statement, [owner]).rowcount
+                for statement in (
+                    "UPDATE hosts SET banned = 1 WHERE owner = ?",
+                    "DELETE FROM tokens WHERE owner = ?",
+                    "DELETE FROM invites WHERE owner = ?",
+                )
+            ]
+        if not any(changes):
+            raise BitdewError(f"there is no owner named {owner!r}")
+
+    def _rows(self, table: str, column: str, value: object) -> list[dict[str, Any]]:
+        return list(self._db.query(f"SELECT * FROM {table} WHERE {column} = ?", [value]))
+
+    def _redeem(self, secret: bytes, now: float, *, submitter: bool) -> dict[str, Any]:
+        digest = sha256(secret).digest()
+        invite = next(iter(self._rows("invites", "secret", digest)), None)
+        if invite is None:
+            raise BitdewError("the master does not know this invite: it is mistyped or revoked")
+        if invite["submitter"] and not submitter:
+            raise BitdewError("this invite is for a submitter: use it with `bitdew login`")
+        if submitter and not invite["submitter"]:
+            raise BitdewError("this invite is for a volunteer: use it with `bitdew-volunteer join`")
+        if not invite["uses"]:
+            raise BitdewError("this invite has already been used: ask for a new one")
+        if invite["expires"] <= now:
+            raise BitdewError("this invite has expired: ask for a new one")
+        self._db.execute("UPDATE invites SET uses = uses - 1 WHERE secret = ?", [digest])
+        return invite

@@ -1,0 +1,16 @@
+"""The `bitdew` command. Each command imports what it needs, so that `--help` is quick."""
+
+import click
+
+from bitdew import commands
+from master.cli import jobs, operating, submitting
+
+
+@click.group(commands=[*submitting.COMMANDS, *jobs.COMMANDS, *operating.COMMANDS])
+@click.version_option(package_name="bitdew")
+def cli() -> None:
+    """MapReduce with certified results on volunteers' desktops."""
+
+
+def main() -> None:
+    commands.run(cli, "bitdew")

@@ -1,0 +1,140 @@
+"""Commands that run a master and manage its members."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bitdew import commands, limits
+from bitdew.client import homes
+from bitdew.commands import tell
+from master.cli import showing
+
+if TYPE_CHECKING:
+    from bitdew.client.api import Api
+    from bitdew.wire.credentials import Login
+
+
+def _operator() -> tuple["Api", "Login"]:
+    from bitdew.client.api import Api
+
+    login = homes.current_login(prefer_operator=True)
+    return Api(login.address, login.pin, login.token), login
+
+
+@click.command()
+@click.option("--listen", default="0.0.0.0:7420", show_default=True, metavar="HOST:PORT")
+@click.option("--advertise", metavar="HOST:PORT", help="The address to put into invites.")
+@click.option(
+    "--slots",
+    type=click.IntRange(0, limits.SLOTS_PER_HOST),
+    default=1,
+    show_default=True,
+    help="Trusted slots on this machine.",
+)
+@click.option(
+    "--lease",
+    type=commands.DURATION,
+    default="30s",
+    show_default=True,
+    help="How long a host may be silent before its work goes elsewhere.",
+)
+@commands.env_option
+@click.option("--volunteers", type=int, default=0, hidden=True)
+@click.option("--temporary", type=Path, hidden=True)
+def serve(
+    listen: str,
+    advertise: str | None,
+    slots: int,
+    lease: int,
+    env: dict[str, str],
+    volunteers: int,
+    temporary: Path | None,
+) -> None:
+    """Run a master in the foreground."""
+    from bitdew.wire.addresses import Address
+    from master import local_agents
+    from master.settings import Settings
+
+    public = Address.parse(advertise) if advertise else None
+    settings = Settings(
+        temporary or homes.home(),
+        Address.parse(listen),
+        public,
+        slots,
+        volunteers,
+        lease,
+        bool(temporary),
+    )
+    try:
+        with local_agents.running(settings.home, settings.local_slots, env) as agents:
+            from master.serve import serve
+
+            serve(settings, agents)
+    finally:
+        if temporary:  # its owner may have been killed, and unable to
+            shutil.rmtree(settings.home, ignore_errors=True)
+
+
+@click.command()
+@click.argument("owner")
+@click.option("--trusted", is_flag=True, help="Results from these hosts need no check.")
+@click.option("--submitter", is_flag=True, help="For `bitdew login`, not for a volunteer.")
+@click.option("--uses", type=click.IntRange(1, 1_000_000), default=1, show_default=True)
+@click.option("--expires", type=commands.DURATION, default="7d", show_default=True)
+def invite(owner: str, trusted: bool, submitter: bool, uses: int, expires: int) -> None:
+    """Print an invite for OWNER, who has one vote however many hosts they run."""
+    from bitdew.wire.api import Invited, InviteRequest
+    from bitdew.wire.credentials import Invite
+
+    api, login = _operator()
+    invited = api.call(
+        "POST", "/invites", Invited, InviteRequest(owner, trusted, submitter, uses, expires)
+    )
+    click.echo(Invite(invited.address, login.pin, invited.secret))
+
+
+@click.command()
+@click.argument("invite")
+def login(invite: str) -> None:
+    """Redeem a submitter's invite, to submit from this machine."""
+    from bitdew.client.api import Api
+    from bitdew.wire import credentials
+    from bitdew.wire.api import Admitted, Redemption
+
+    parsed, home = credentials.Invite.parse(invite), homes.home()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)  # before the invite is spent
+    admitted = Api(parsed.address, parsed.pin).call(
+        "POST", "/login", Admitted, Redemption(parsed.secret)
+    )
+    credentials.save(
+        home / homes.LOGIN_FILE, credentials.Login(parsed.address, parsed.pin, admitted.token)
+    )
+    tell(f"Logged in to {parsed.address} as {admitted.owner}.")
+
+
+@click.command()
+@showing.json_option
+def hosts(as_json: bool) -> None:
+    """List the grid's hosts."""
+    from bitdew.client.grid import Grid
+
+    found = Grid().hosts()
+    if as_json:
+        return showing.print_json(found)
+    rows = [
+        (h.name, h.owner, h.state, "yes" if h.trusted else "no", h.slots, h.running) for h in found
+    ]
+    return showing.print_table(("NAME", "OWNER", "STATE", "TRUSTED", "SLOTS", "TASKS"), rows)
+
+
+@click.command()
+@click.argument("owner")
+def revoke(owner: str) -> None:
+    """Shut out an owner's hosts, logins and invites, and void their votes."""
+    _operator()[0].send("POST", "/revocations", owner)
+    tell(f"{owner} is revoked")
+
+
+COMMANDS = [serve, invite, login, hosts, revoke]

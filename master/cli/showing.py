@@ -1,0 +1,73 @@
+"""What the commands print: results on standard output, all else on standard error."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bitdew.commands import tell
+
+if TYPE_CHECKING:
+    from bitdew.client.results import Result
+    from bitdew.wire.api import JobStatus, LogEntry
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def output_options(command: Any) -> Any:
+    folder = click.option(
+        "-o", "--output", type=Path, metavar="DIR", help="Write part files to this new folder."
+    )
+    formats = click.Choice(["jsonl", "tsv", "csv"], case_sensitive=False)
+    return folder(
+        click.option("--format", type=formats, default="jsonl", show_default=True)(command)
+    )
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [headings, *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def deliver(result: "Result", output: Path | None, format: str) -> None:
+    if output:
+        result.save(output, format)
+    else:
+        result.write(sys.stdout.buffer, format)
+        sys.stdout.buffer.flush()
+
+
+def summary(status: "JobStatus") -> list[str]:
+    from bitdew.client.progress import clock, outlook
+
+    lines = [
+        f"job {status.id} ({status.name}) is {status.state} after {clock(status.seconds)}: "
+        f"{status.certified} of {status.tasks} tasks certified, "
+        f"{status.runs} runs, {status.disputes} disputed"
+    ]
+    if status.state == "running":
+        lines.append(outlook(status))
+    if status.expelled:
+        lines.append(f"wrong results came from: {', '.join(status.expelled)}")
+    lines += (f"{name}: {total}" for name, total in status.counters.items())
+    lines += (f"skipped {where}: {why}" for where, why in status.skipped)
+    return lines
+
+
+def tell_summary(status: "JobStatus") -> None:
+    tell("\n".join(summary(status)))
+
+
+def distinct(logs: "list[LogEntry]") -> "list[LogEntry]":
+    """Each text once, though the task ran again to be checked."""
+    return list({(entry.task, entry.text): entry for entry in logs}.values())

@@ -1,0 +1,129 @@
+"""Commands that start a job."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bitdew import commands
+from bitdew.commands import tell
+from bitdew.errors import BitdewError
+from master.cli import showing
+
+_JOB_OPTIONS: list[Callable[[Any], Any]] = [
+    click.argument("job_file", metavar="JOB.py"),
+    click.argument("inputs", nargs=-1, metavar="INPUT..."),
+    showing.output_options,
+    click.option(
+        "--range", "count", type=click.IntRange(0), metavar="N", help="The records are 0 to N-1."
+    ),
+    click.option("--chunk-size", type=commands.SIZE, help="Bytes of input for each map."),
+    click.option(
+        "--chunk-records", type=click.IntRange(1), metavar="N", help="Records for each map."
+    ),
+    click.option("--file", "files", multiple=True, metavar="PATH", help="A side file or folder."),
+    click.option(
+        "--param",
+        "params",
+        multiple=True,
+        metavar="K=V",
+        callback=commands.settings,
+        help="A string for bitdew.task.params.",
+    ),
+    click.option(
+        "--certify",
+        type=click.Choice(["vote", "trusted", "off"], case_sensitive=False),
+        default="vote",
+        show_default=True,
+    ),
+    click.option("--quorum", type=int, default=2, show_default=True, help="Owners who must agree."),
+    click.option("--replica", type=int, default=0, help="Copies of the input to send out at once."),
+]
+
+
+def _job_options(command: Any) -> Any:
+    for option in reversed(_JOB_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _input(inputs: tuple[str, ...], count: int | None, output: Path | None) -> Any:
+    from bitdew.client.results import check_new_folder
+
+    if bool(inputs) == (count is not None):
+        raise BitdewError("give either input files or --range N")
+    if output:
+        check_new_folder(output)
+    return inputs if count is None else range(count)
+
+
+@click.command()
+@_job_options
+@click.option("--slots", type=int, help="Trusted slots; one for each core by default.")
+@click.option(
+    "--volunteers", type=int, default=0, help="Run on this many untrusted agents, with voting."
+)
+@commands.env_option
+def run(
+    job_file: str,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    format: str,
+    count: int | None,
+    slots: int | None,
+    volunteers: int,
+    env: dict[str, str],
+    **options: Any,
+) -> None:
+    """Run a job on a private grid on this machine."""
+    from bitdew.client.local import LocalMaster
+
+    if slots == 0 and (options["certify"] == "trusted" or volunteers < options["quorum"]):
+        raise BitdewError("with no trusted slot and these volunteers, nothing could be certified")
+    master = LocalMaster(slots, volunteers, env)  # starts while the client is imported
+    from bitdew.client.grid import Grid
+
+    with Grid(master) as grid:
+        handle = grid.submit(job_file, _input(inputs, count, output), **options)
+        handle.wait(progress=True)
+        for entry in showing.distinct(handle.logs()):
+            tell(entry.text.removesuffix("\n"))
+        result = handle.result()
+        showing.deliver(result, output, format)
+        showing.tell_summary(result.status)
+        del result  # or closing the grid would keep it
+
+
+@click.command()
+@_job_options
+@click.option("--detach", is_flag=True, help="Print the job's id and return.")
+def submit(
+    job_file: str,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    format: str,
+    count: int | None,
+    detach: bool,
+    **options: Any,
+) -> None:
+    """Run a job on the grid that you are logged in to."""
+    from bitdew.client.grid import Grid
+
+    if detach and output:
+        raise BitdewError("--detach writes no output: give -o to `bitdew fetch` later")
+    handle = Grid().submit(job_file, _input(inputs, count, output), **options)
+    if detach:
+        click.echo(handle.id)
+        return
+    tell(f"submitted job {handle.id}")
+    try:
+        result = handle.result(progress=True)
+    except KeyboardInterrupt:
+        tell(f"\nthe job goes on: `bitdew fetch {handle.id}`, or `bitdew cancel {handle.id}`")
+        raise
+    showing.deliver(result, output, format)
+    showing.tell_summary(result.status)
+
+
+COMMANDS = [run, submit]

@@ -1,0 +1,65 @@
+"""The hosts that may work on one job, and the draw of checkers among their owners."""
+
+from random import Random
+
+from bitdew.jobs.spec import Certify, JobSpec
+from master.core.hosts import Host
+
+
+class Crew:
+    def __init__(self, spec: JobSpec, rng: Random) -> None:
+        self._spec = spec
+        self._rng = rng
+        self.hosts: dict[str, Host] = {}
+        self.workers: dict[str, Host] = {}  # those that are not reserved for checks
+        self.arbiters: dict[str, Host] = {}
+        self.voters: dict[str, list[Host]] = {}
+        self.slots = 0
+        self.expelled: list[str] = []
+        self.unfit: dict[str, str] = {}
+        self._owners: list[str] | None = None
+
+    def objection(self, host: Host) -> str | None:
+        if not host.trusted and self._spec.certify is Certify.TRUSTED:
+            return "it is not trusted"
+        if not host.trusted and host.owner in self.expelled:
+            return "its owner lost a dispute"
+        if self._spec.code.python not in (None, host.python):
+            return "it has Python {}.{}, and the job needs {}.{}".format(
+                *host.python, *self._spec.code.python or ()
+            )
+        return self.unfit.get(host.name) or (None if host.slots else "it offers no slots")
+
+    def admit(self, host: Host) -> bool:
+        if self.objection(host):
+            return False
+        self.hosts[host.name] = host
+        if not host.reserved:
+            self.workers[host.name] = host
+            self.slots += host.slots
+        if host.trusted:
+            self.arbiters[host.name] = host
+        else:
+            self.voters.setdefault(host.owner, []).append(host)
+            self._owners = None
+        return True
+
+    def dismiss(self, host: Host) -> bool:
+        if not self.hosts.pop(host.name, None):
+            return False
+        if self.workers.pop(host.name, None):
+            self.slots -= host.slots
+        if not self.arbiters.pop(host.name, None):
+            self.voters[host.owner].remove(host)
+            if not self.voters[host.owner]:
+                del self.voters[host.owner]
+                self._owners = None
+        return True
+
+    def draw(self, count: int, excluded: set[str]) -> list[str] | None:
+        """Owners picked with equal chances, however many hosts they run; None if too few."""
+        if self._owners is None:
+            self._owners = list(self.voters)
+        shuffled = self._rng.sample(self._owners, min(len(self._owners), count + len(excluded)))
+        drawn = [owner for owner in shuffled if owner not in excluded][:count]
+        return drawn if len(drawn) == count else None

@@ -1,0 +1,52 @@
+"""What the decisions ask the edge to do."""
+
+from dataclasses import dataclass
+
+from bitdew.data.names import DataCollection
+from bitdew.jobs.spec import TaskId
+from bitdew.wire.api import JobStatus
+from bitdew.wire.messages import Message
+from certify.tally import Vote
+
+
+@dataclass(slots=True)
+class Send:
+    """A message for a host. Fetch and Evict go to a site, which may be the master's store."""
+
+    to: str
+    message: Message
+
+
+@dataclass(slots=True)
+class Introduce:
+    """Send a host the signed job."""
+
+    host: str
+    job: str
+
+
+@dataclass(slots=True)
+class RecordVote:
+    job: str
+    task: TaskId
+    digest: bytes
+    vote: Vote
+
+
+@dataclass(slots=True)
+class StrikeVotes:
+    """Forget an owner's votes in a job: all of them, or those on one task."""
+
+    job: str
+    owner: str
+    task: TaskId | None = None
+    even_trusted: bool = False
+
+
+@dataclass(slots=True)
+class Finish:
+    status: JobStatus
+    output: DataCollection | None
+
+
+Instruction = Send | Introduce | RecordVote | StrikeVotes | Finish

@@ -1,0 +1,175 @@
+"""Jobs from admission to their stored output, and back again after a restart."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack, structs
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.threads import deferToThread
+from twisted.logger import Logger
+
+from bitdew import limits
+from bitdew.data.names import DataChunk
+from bitdew.errors import BitdewError
+from bitdew.jobs.spec import Certify, Submission
+from bitdew.store import items
+from bitdew.wire.api import JobState, JobStatus
+from bitdew.wire.messages import OpenJob
+from certify.keys import Identity, Purpose
+from master.core.flow import output_key
+from master.core.hosts import MASTER
+from master.core.instructions import Finish
+
+if TYPE_CHECKING:
+    from master.hub import Hub
+
+log = Logger()
+
+
+class Jobs:
+    def __init__(self, hub: "Hub", identity: Identity, *, durable: bool) -> None:
+        self._hub = hub
+        self._identity = identity
+        self._durable = durable
+        self._signed: dict[str, OpenJob] = {}
+        self._finishing: dict[str, JobStatus] = {}
+        self._waiting: defaultdict[str, list[Deferred[None]]] = defaultdict(list)
+
+    async def submit(self, submission: Submission, submitter: str) -> JobStatus:
+        hub = self._hub
+        spec = structs.replace(submission.spec, id=secrets.token_hex(5))
+        submission = structs.replace(submission, spec=spec)
+        _check_shape(submission)
+        chunks = set(submission.chunks)
+        self._check_uploaded(chunks, submitter)
+        await self._sync(chunks)
+        self._check_uploaded(chunks, submitter)
+        record = JobStatus(
+            id=spec.id,
+            name=spec.name,
+            submitter=submitter,
+            state=JobState.RUNNING,
+            certify=spec.certify,
+            quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
+            submitted=time.time(),
+        )
+        hub.journal.add_job(record, submission)
+        hub.journal.commit()
+        self._start(submission, record)
+        for chunk in chunks:
+            hub.placement.stored(MASTER, chunk.id)
+        hub.poke()
+        log.info("job {id} ({name}) from {who}", id=spec.id, name=spec.name, who=submitter)
+        return self.status(spec.id) or record
+
+    def restore(self) -> None:
+        hub, unsynced = self._hub, set()
+        for status in hub.journal.statuses():
+            if status.state is JobState.DONE:
+                output = hub.journal.output(status.id)
+                hub.scheduler.keep_output(status.id, status.submitter, output, hub.now())
+            elif status.state is JobState.RUNNING:
+                self._start(hub.journal.submission(status.id), status)
+                for task, digest, vote in hub.journal.votes(status.id):
+                    hub.scheduler.jobs[status.id].restore(task, digest, vote)
+                    unsynced.add(vote.outcome.output)
+        hub.store.sweep()
+        for data_id in list(hub.store.inventory()):
+            try:
+                if data_id in unsynced:  # a power cut may have left the name without the bytes
+                    items.verify(hub.store.path(data_id), data_id)
+                hub.placement.stored(MASTER, data_id)
+            except items.CorruptError:
+                hub.store.remove(data_id)
+        hub.act()
+
+    def signed(self, job: str) -> OpenJob:
+        return self._signed[job]
+
+    def status(self, job: str) -> JobStatus | None:
+        hub = self._hub
+        if running := hub.scheduler.jobs.get(job):
+            return hub.scheduler.status(running, hub.now())
+        return self._finishing.get(job) or hub.journal.status(job)
+
+    async def wait(self, job: str, seconds: float) -> None:
+        """Returns when the job has ended, or the time is up."""
+        if job in self._signed:
+            waiter: Deferred[None] = Deferred()
+            self._waiting[job].append(waiter)
+            timer = self._hub.reactor.callLater(seconds, waiter.cancel)
+            try:
+                await waiter
+                timer.cancel()
+            except CancelledError:
+                self._waiting[job].remove(waiter)
+
+    def cancel(self, job: str) -> None:
+        if running := self._hub.scheduler.jobs.get(job):
+            self._hub.scheduler.cancel(running, self._hub.now())
+            self._hub.act()
+
+    def forget(self, job: str) -> None:
+        if job in self._signed:
+            raise BitdewError(f"job {job} is still running: cancel it first")
+        self._hub.journal.forget_job(job)
+        self._hub.journal.commit()
+        self._hub.placement.drop(output_key(job))
+        self._hub.poke()
+
+    def note_progress(self) -> None:
+        for job in self._hub.scheduler.jobs.values():
+            self._hub.journal.update_job(job.snapshot(self._hub.now()))
+
+    def finish(self, finish: Finish) -> None:
+        self._finishing[finish.status.id] = structs.replace(finish.status, state=JobState.RUNNING)
+        Deferred.fromCoroutine(self._release(finish)).addErrback(
+            lambda failure: log.failure("cannot record the end of a job", failure)
+        )
+
+    async def _release(self, finish: Finish) -> None:
+        status = finish.status
+        if finish.output:
+            await self._sync(finish.output.chunks)
+        self._hub.journal.update_job(status, finish.output)
+        self._hub.journal.commit()
+        del self._finishing[status.id], self._signed[status.id]
+        # Only now may the job's input go: a restart before this point would have needed it.
+        self._hub.scheduler.release(status.id)
+        self._hub.poke()
+        log.info("job {id} is {state}", id=status.id, state=status.state)
+        for waiter in self._waiting.pop(status.id, []):
+            waiter.callback(None)
+
+    def _start(self, submission: Submission, record: JobStatus) -> None:
+        spec = msgpack.encode(submission.spec)
+        self._signed[record.id] = OpenJob(spec, self._identity.sign(Purpose.JOB, spec))
+        self._hub.scheduler.submit(submission, record, self._hub.now())
+
+    async def _sync(self, chunks: Iterable[DataChunk]) -> None:
+        if self._durable:
+            await deferToThread(self._hub.store.sync, [chunk.id for chunk in chunks])
+
+    def _check_uploaded(self, chunks: set[DataChunk], submitter: str) -> None:
+        store, placement = self._hub.store, self._hub.placement
+        for chunk in chunks:
+            readable = placement.released_to(submitter, chunk.id) and store.has(chunk.id)
+            if not readable or store.locate(chunk.id).length != chunk.size:
+                raise BitdewError(f"the job needs the chunk {chunk.id}, which was not uploaded")
+
+
+def _check_shape(submission: Submission) -> None:
+    spec = submission.spec
+    if spec.plan.maps != len(submission.splits) or (submission.sample and not spec.plan.partitions):
+        raise BitdewError("the job's plan does not fit its input")
+    if not spec.name.isprintable():
+        raise BitdewError("a job's name must be printable")
+    for part in spec, submission.sample, *submission.splits:
+        if len(msgpack.encode(part)) > limits.SPEC_BYTES:
+            raise BitdewError(
+                f"the job's parameters and file names take more than "
+                f"{limits.SPEC_BYTES // limits.MIB} MiB: pass large values as side files"
+            )

@@ -1,0 +1,145 @@
+"""Puts a master together and runs it."""
+
+import ipaddress
+import secrets
+import socket
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from twisted.internet.defer import Deferred
+from twisted.internet.task import LoopingCall, deferLater
+from twisted.logger import Logger
+
+from bitdew.client.homes import OPERATOR_FILE
+from bitdew.errors import BitdewError
+from bitdew.store.disk import Store
+from bitdew.wire import credentials, daemon, tls
+from bitdew.wire.addresses import Address
+from certify.keys import Identity
+from master import listener
+from master.api.jobs import DataCalls, JobCalls
+from master.api.members import MemberCalls
+from master.api.web import Site
+from master.catalog.journal import Journal
+from master.catalog.members import OPERATOR, Member, Members
+from master.catalog.schema import open_catalog
+from master.core.hosts import MASTER
+from master.hub import Hub
+from master.local_agents import LocalAgent
+from master.session import Session
+from master.settings import OWN_SLOTS, Settings
+
+_TICK_SECONDS = 1
+
+log = Logger()
+
+
+class Secrets(msgspec.Struct):
+    certificate: bytes
+    seed: bytes
+    operator_token: str
+
+
+def _load_secrets(path: Path) -> Secrets:
+    if not path.exists():
+        credentials.save(
+            path, Secrets(tls.new_certificate(), Identity().seed, secrets.token_urlsafe(24))
+        )
+    return credentials.load(path, Secrets)
+
+
+def _addresses(bound: socket.socket, settings: Settings) -> tuple[Address, Address]:
+    """Where this machine dials the master, and where others do."""
+    host, port = bound.getsockname()[:2]
+    if not ipaddress.ip_address(host).is_unspecified:
+        return Address(host, port), settings.advertise or Address(settings.listen.host, port)
+    loopback = "::1" if bound.family == socket.AF_INET6 else "127.0.0.1"
+    return Address(loopback, port), settings.advertise or Address(socket.gethostname(), port)
+
+
+class Master:
+    def __init__(self, settings: Settings, agents: list[LocalAgent]) -> None:
+        self._settings = settings
+        self._agents = agents
+        self._secrets = _load_secrets(settings.home / "secrets.json")
+        self._tls = tls.Server(self._secrets.certificate)
+        self._identity = Identity(self._secrets.seed)
+        self._store = Store(settings.home / "store")
+        self._db = open_catalog(settings.home / "catalog.db", durable=not settings.temporary)
+        self._members = Members(self._db)
+        self._local: dict[bytes, Member] = {}
+
+    async def run(self, reactor: Any) -> None:
+        settings, journal = self._settings, Journal(self._db)
+        bound = listener.bind(settings.listen)
+        near, public = _addresses(bound, settings)
+        hub = Hub(reactor, self._store, journal, self._identity, durable=not settings.temporary)
+        hub.jobs.restore()
+        for agent in self._agents:
+            self._attach(agent, near)
+        members = MemberCalls(
+            hub, self._members, self._local.values(), public, self._identity.public
+        )
+        site = Site(reactor, [DataCalls(hub), JobCalls(hub), members], self._authenticate)
+        listener.listen(
+            reactor, bound, self._tls, lambda: Session(hub, self._admit, settings.lease), site
+        )
+        reactor.addSystemEventTrigger("after", "shutdown", hub.commit)
+
+        while any(agent.name not in hub.sessions for agent in self._agents):
+            if not all(agent.alive for agent in self._agents):
+                raise BitdewError("the master's own agent did not start")
+            await deferLater(reactor, 0.005)
+        login = credentials.Login(
+            near, self._tls.pin, self._secrets.operator_token, str(self._store.root)
+        )
+        if settings.temporary:
+            print(msgspec.json.encode(login).decode(), flush=True)
+        else:
+            credentials.save(settings.home / OPERATOR_FILE, login)
+            log.info(
+                "listening on {public}, with state in {home}", public=public, home=settings.home
+            )
+        ticking: Deferred[Any] = LoopingCall(self._tick, hub).start(_TICK_SECONDS, now=False)
+        await ticking
+
+    def _tick(self, hub: Hub) -> None:
+        hub.tick()
+        for agent in self._agents:
+            agent.revive()
+
+    def _attach(self, agent: LocalAgent, address: Address) -> None:
+        identity, own = Identity(), agent.name == OWN_SLOTS
+        self._local[identity.public] = Member(
+            agent.name,
+            MASTER if own else agent.name,
+            trusted=own,
+            slots=agent.slots,
+            own=own,
+            reserved=own and self._settings.volunteers > 0,
+        )
+        store = str(self._store.root) if own else None
+        agent.attach(
+            credentials.Membership(
+                address, self._tls.pin, self._identity.public, identity.seed, store
+            )
+        )
+
+    def _admit(self, key: bytes, slots: int) -> Member | None:
+        if key in self._local:
+            return self._local[key]
+        member = self._members.host(key)
+        if member and member.slots != slots:
+            self._members.note_slots(key, slots)
+        return member
+
+    def _authenticate(self, token: bytes) -> str | None:
+        if secrets.compare_digest(token, self._secrets.operator_token.encode()):
+            return OPERATOR
+        return self._members.submitter(token)
+
+
+def serve(settings: Settings, agents: list[LocalAgent]) -> None:
+    with daemon.exclusive(settings.home, "a master"):
+        daemon.run(Master(settings, agents).run, supervised=settings.temporary)

@@ -1,0 +1,172 @@
+"""The master's end of an agent's connection."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import msgpack, structs
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import connectionDone
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from bitdew.data.names import DataChunk, is_valid
+from bitdew.errors import printable
+from bitdew.store.items import CorruptError
+from bitdew.wire import messages as m
+from bitdew.wire import tls
+from bitdew.wire.api import LogEntry
+from bitdew.wire.framing import ProtocolError
+from bitdew.wire.transfers import Export, Link, Unavailable
+from certify.keys import ForgedError, Purpose, verify
+from certify.receipts import Claim
+from master.catalog.members import Member
+from master.core.hosts import MASTER, Host
+from master.core.scheduler import FalseClaim
+from master.hub import Hub
+
+log = Logger()
+
+
+class Session(Link):
+    decoder = msgpack.Decoder(m.FromAgent)
+
+    def __init__(
+        self, hub: Hub, admit: Callable[[bytes, int], Member | None], lease: float
+    ) -> None:
+        super().__init__(hub.reactor, hub.store)
+        self._hub = hub
+        self._admit = admit
+        self._lease = lease
+        self._key = b""
+        self.host: Host | None = None
+
+    def handle(self, message: Any) -> None:
+        hub, host = self._hub, self.host
+        match message:
+            case m.Hello() if not self.greeted:
+                self._hello(message)
+            case m.Goodbye():
+                self.drop(printable(message.reason))
+            case m.Report() if host:
+                self._report(host, message)
+            case m.Abandon() if host:
+                hub.scheduler.abandon(host, message.run, message.excuse, printable(message.reason))
+            case m.Have() if host:
+                for data_id in () if host.own else message.ids:
+                    hub.placement.stored(host.site, data_id)
+            case m.Lack() if host:
+                for data_id in () if host.own else message.ids:
+                    hub.placement.lost(host.site, data_id)
+            case _:
+                raise ProtocolError(f"{type(message).__name__} is out of place")
+        hub.poke()
+
+    async def provide(self, data_id: str) -> Export | None:
+        chunk = self.host and self._hub.placement.grant(self.host.site, data_id)
+        if not chunk or not self.host:
+            raise Unavailable
+        own = self.host.own
+        await self._hub.gatherer.obtain(chunk)
+        return None if own else self.store.export(data_id)
+
+    def drop(self, reason: str, *, final: bool = False) -> None:
+        super().drop(reason, final=final)
+        self._leave()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._leave()
+        super().connectionLost(reason)
+
+    def _leave(self) -> None:
+        if host := self.host:
+            self.host = None
+            del self._hub.sessions[host.name]
+            self._hub.scheduler.host_down(host)
+            self._hub.act()  # what was meant for this connection must not reach the next
+            log.info("{name} is offline: {why}", name=host.name, why=self.parting)
+
+    def _hello(self, hello: m.Hello) -> None:
+        if hello.version != m.PROTOCOL_VERSION:
+            older = "agent" if hello.version < m.PROTOCOL_VERSION else "master"
+            self.drop(f"the agent and the master cannot talk: upgrade the {older}", final=True)
+            return
+        try:
+            verify(hello.key, Purpose.HELLO, tls.channel_secret(self.transport), hello.signature)
+        except ForgedError as error:
+            raise ProtocolError(str(error)) from None
+        member = self._admit(hello.key, hello.slots)
+        if member is None or member.banned:
+            why = "its owner was revoked" if member else "the master does not know this host"
+            self.drop(f"{why}: ask for a new invite", final=True)
+            return
+        if earlier := self._hub.sessions.get(member.name):
+            earlier.drop("another agent connected with this host's key", final=True)
+        self._key = hello.key
+        self.host = Host(
+            member.name,
+            member.owner,
+            hello.slots,
+            hello.python,
+            trusted=member.trusted,
+            own=member.own,
+            reserved=member.reserved,
+        )
+        self.greet(self._lease)
+        self.send(m.Welcome(member.name, self._lease))
+        self._hub.sessions[member.name] = self
+        self._hub.scheduler.host_up(self.host)
+        log.info("{name} is online with {slots} slots", name=member.name, slots=hello.slots)
+
+    def _report(self, host: Host, report: m.Report) -> None:
+        try:
+            claims = report.receipt.open(self._key)
+        except (ValueError, RecursionError) as error:
+            raise ProtocolError(f"bad receipt: {error}") from None
+        for job in {host.runs[claim.run].job for claim in claims if claim.run in host.runs}:
+            self._hub.journal.add_receipt(job, self._key, report.receipt)
+        for claim in claims:
+            if not claim.outcome.failed and not is_valid(claim.outcome.output):
+                raise ProtocolError("a claim names no output")
+            if (run := host.runs.get(claim.run)) and (text := report.logs.get(claim.run)):
+                entry = LogEntry(str(run.task.id), host.name, printable(text))
+                self._hub.journal.add_log(run.job, entry)
+            self._weigh(host, claim, report.inline.get(claim.outcome.output))
+
+    def _weigh(self, host: Host, claim: Claim, content: bytes | None) -> None:
+        hub, outcome, run = self._hub, claim.outcome, host.runs.get(claim.run)
+        # A twin of this output may have been evicted from the shared store a moment ago.
+        gone = outcome.failed or (host.own and not hub.store.has(outcome.output))
+        holders = [] if gone else [host.site]
+        if run and content is not None:
+            try:
+                hub.store.put(content, outcome.output)
+                holders.append(MASTER)
+            except CorruptError as error:
+                raise ProtocolError(str(error)) from None
+            except OSError as error:
+                log.error("cannot write to {root}: {error}", root=hub.store.root, error=error)
+        elif run and not host.trusted:
+            owners = hub.placement.owners(outcome.output)
+            if owners and hub.scheduler.jobs[run.job].record.submitter not in owners:
+                Deferred.fromCoroutine(self._count_once_shown(host, claim))
+                return
+        self._count(host, claim, holders)
+
+    async def _count_once_shown(self, host: Host, claim: Claim) -> None:
+        """Naming another submitter's data as a result must not make it readable."""
+        try:
+            await self.download(DataChunk(claim.outcome.output, claim.outcome.size))
+            if self.host is host:
+                self._count(host, claim, [host.site, MASTER])
+        except (Unavailable, OSError, ProtocolError):
+            self.drop("a result was claimed but not delivered")
+        self._hub.poke()
+
+    def _count(self, host: Host, claim: Claim, holders: list[str]) -> None:
+        if claim.outcome.failed:
+            outcome = structs.replace(claim.outcome, failure=printable(claim.outcome.failure))
+            claim = structs.replace(claim, outcome=outcome)
+        try:
+            self._hub.scheduler.claim(host, claim, holders, self._hub.now())
+        except FalseClaim as error:
+            raise ProtocolError(str(error)) from None

@@ -1,0 +1,25 @@
+"""How a master is asked to run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bitdew.wire.addresses import Address
+
+OWN_SLOTS = "master-slots"
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    listen: Address
+    advertise: Address | None
+    slots: int
+    volunteers: int
+    lease: float
+    temporary: bool
+    """Serve the process that started us, and end with it."""
+
+    @property
+    def local_slots(self) -> dict[str, int]:
+        own = {OWN_SLOTS: self.slots} if self.slots else {}
+        return own | {f"volunteer-{number}": 1 for number in range(1, self.volunteers + 1)}

@@ -1,0 +1,1 @@
+"""The agent that runs tasks on a volunteer's machine, and the `bitdew-volunteer` command."""

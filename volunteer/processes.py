@@ -1,0 +1,175 @@
+"""Warm task processes. Each serves one job, and takes its folder with it when it ends."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import msgpack
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import ProcessProtocol
+from twisted.python.failure import Failure
+
+from bitdew import limits
+from bitdew.jobs import orders
+from bitdew.jobs.orders import Answer, Order
+
+# Tasks inherit nothing. These make their results the same on every host.
+_FIXED_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+}
+_NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
+
+
+class Crashed(Exception):
+    pass
+
+
+class TaskProcess(ProcessProtocol):
+    transport: Any
+
+    def __init__(self, reactor: Any, parent: Path, env: dict[str, str]) -> None:
+        self.home = Path(tempfile.mkdtemp(dir=parent))
+        self.job: str | None = None
+        self.alive = True
+        self.ended: Deferred[None] = Deferred()
+        self._received = bytearray()
+        self._answer: Deferred[Answer] | None = None
+        self._pid: int | None = None
+        self._early_words = b""
+        environment = {
+            **{name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ},
+            **_FIXED_ENVIRONMENT,
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "HOME": str(self.home),
+            "TMPDIR": str(self.home),
+            **env,
+        }
+        command = [sys.executable, "-P", "-m", "bitdew.jobs.worker"]
+        reactor.spawnProcess(self, command[0], command, environment, str(self.home))
+
+    def execute(self, order: Order) -> Deferred[Answer]:
+        self.job = order.task.job
+        self._answer = Deferred(lambda _: self.kill())
+        self.transport.write(orders.frame(order))
+        return self._answer
+
+    def take_log(self) -> str:
+        """What the last task printed; of a long text, the start and the end."""
+        path, half = self.home / orders.LOG_FILE, limits.RUN_LOG_BYTES // 2 - 100
+        try:
+            if not (size := path.stat().st_size):
+                return ""
+            with path.open("r+b") as file:
+                text = file.read(2 * half if size <= 2 * half else half)
+                if size > 2 * half:
+                    file.seek(size - half)
+                    text += b"\n[%d bytes left out]\n%s" % (size - 2 * half, file.read(half))
+                file.truncate(0)
+        except OSError:
+            text = self._early_words[-half:]
+        return text.decode(errors="replace")
+
+    def kill(self) -> None:
+        self.alive = False
+        if self.transport.pid is not None:
+            self.transport.signalProcess("KILL")
+
+    def connectionMade(self) -> None:
+        self._pid = self.transport.pid
+
+    def errReceived(self, data: bytes) -> None:
+        self._early_words = (self._early_words + data)[-limits.RUN_LOG_BYTES :]
+
+    def outReceived(self, data: bytes) -> None:
+        self._received += data
+        length = int.from_bytes(self._received[: orders.LENGTH_BYTES])
+        if length > limits.FRAME_BYTES or not self._answer:
+            self.kill()
+        elif len(self._received) >= orders.LENGTH_BYTES + length:
+            body, self._received = self._received[orders.LENGTH_BYTES :], bytearray()
+            try:
+                answer = msgpack.decode(body, type=Answer)
+            except ValueError:
+                self.kill()
+                return
+            waiting, self._answer = self._answer, None
+            if not waiting.called:
+                waiting.callback(answer)
+
+    def processExited(self, reason: Failure) -> None:
+        self.alive = False
+        if sys.platform != "win32" and self._pid:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, signal.SIGKILL)  # whatever the task left running
+        status: Any = reason.value
+        if self._answer and not self._answer.called:
+            how = f"exited with {status.exitCode}"
+            if status.signal:
+                how = f"was killed by a signal ({signal.strsignal(status.signal)})"
+            self._answer.errback(Crashed(f"the task's process {how}\n{self.take_log()}".strip()))
+        self.transport.loseConnection()
+        shutil.rmtree(self.home, ignore_errors=True)
+        self.ended.callback(None)
+
+
+class ProcessPool:
+    def __init__(self, reactor: Any, folder: Path, slots: int, env: dict[str, str]) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self._reactor = reactor
+        self._folder = folder
+        self._slots = slots
+        self._env = env
+        self._idle: list[TaskProcess] = []
+        self._all: set[TaskProcess] = set()
+        self._closed = False
+        self._warm_up()
+
+    def acquire(self, job: str) -> TaskProcess:
+        self._idle = [process for process in self._idle if process.alive]
+        for wanted in job, None:
+            for process in reversed(self._idle):
+                if process.job == wanted:
+                    self._idle.remove(process)
+                    return process
+        # Two jobs that share the slots should not restart a process at every turn.
+        if len(self._all) >= 2 * self._slots and self._idle:
+            self._idle.pop(0).kill()
+        return self._spawn()
+
+    def release(self, process: TaskProcess) -> None:
+        self._idle.append(process)
+
+    def end_job(self, job: str) -> None:
+        for process in [process for process in self._all if process.job == job]:
+            process.kill()
+        self._warm_up()
+
+    async def close(self) -> None:
+        self._closed = True
+        processes = list(self._all)
+        for process in processes:
+            process.kill()
+        for process in processes:
+            await process.ended
+
+    def _warm_up(self) -> None:
+        self._idle = [process for process in self._idle if process.alive]
+        missing = 0 if self._closed else self._slots - sum(p.alive for p in self._all)
+        self._idle += [self._spawn() for _ in range(missing)]
+
+    def _spawn(self) -> TaskProcess:
+        process = TaskProcess(self._reactor, self._folder, self._env)
+        self._all.add(process)
+        process.ended.addCallback(lambda _: self._all.remove(process))
+        return process

@@ -1,0 +1,74 @@
+"""Times bitdew beside multiprocessing.Pool on the yardstick's workloads, in one run. Needs root."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+PEER = Path(__file__).resolve().with_name("peer.py")
+WITH_POOL = ("wordcount-record", "wordcount-chunk", "sort", "tiny")
+IDEAL_SECONDS = {"calm": 10.0, "lagger": 13.5, "sleep": 12.5, "churn": 10.0}
+WORKLOADS = (*WITH_POOL, "idle", *IDEAL_SECONDS)
+
+Report = dict[str, Any]
+
+
+def measure(script: Path, workload: str, options: argparse.Namespace, *extra: str) -> Report:
+    command = [options.yardstick / "isolated.sh", sys.executable, script, workload]
+    done = subprocess.run(
+        [*command, "--data", options.data, *extra], capture_output=True, text=True, cwd=options.data
+    )
+    if not done.stdout:
+        sys.exit(done.stderr)
+    report: Report = json.loads(done.stdout)
+    return report
+
+
+def median(reports: list[Report], field: str) -> float:
+    return float(statistics.median(report[field] for report in reports))
+
+
+def compare(workload: str, options: argparse.Namespace) -> str:
+    ours, pools = [], []
+    for _ in range(options.repeat):
+        ours.append(measure(PEER, workload, options, *(["--alt"] if options.vote else [])))
+        if workload in WITH_POOL:
+            pools.append(measure(options.yardstick / "pool.py", workload, options))
+    if errors := [report["error"] for report in ours + pools if report["error"]]:
+        return f"failed: {errors[0]}"
+    if len({report["checksum"] for report in ours + pools}) > 1:
+        sys.exit(f"{workload}: the results differ")
+    if workload == "idle":
+        return f"{median(ours, 'worker_mb'):.0f} MB a worker, {median(ours, 'coordinator_mb'):.0f} MB master and client"
+    seconds = median(ours, "job_s")
+    name, base = ("Pool", median(pools, "job_s")) if pools else ("ideal", IDEAL_SECONDS[workload])
+    line = f"{seconds:6.2f} s   {name:5} {base:6.2f} s   {seconds / base:5.2f}x   {ours[0]['checksum']}"
+    if workload == "tiny":
+        line += f"   round trip {median(ours, 'latency_ms'):.1f} ms, start {median(ours, 'startup_s'):.2f} s"
+    return line
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument(
+        "--data", type=Path, required=True, help="where the inputs are made and kept"
+    )
+    parser.add_argument("--yardstick", type=Path, default=PEER.parents[2] / "shared" / "yardstick")
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--vote", action="store_true", help="run on untrusted hosts, with voting")
+    options = parser.parse_args()
+    options.data, options.yardstick = options.data.resolve(), options.yardstick.resolve()
+    if not (options.data / "lines.txt").exists():
+        subprocess.run([sys.executable, options.yardstick / "inputs.py", options.data], check=True)
+    print(f"{os.cpu_count()} cores, median of {options.repeat}")
+    for workload in options.workloads or WORKLOADS:
+        print(f"{workload:17}{compare(workload, options)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

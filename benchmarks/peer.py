@@ -1,0 +1,85 @@
+"""bitdew's side of each yardstick workload. `compare.py` runs this inside the yardstick's sandbox."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import harness
+import work
+
+from bitdew import BitdewError, Grid, Job
+
+BITDEW = [sys.executable, "-m", "master"]
+AGENT = (
+    'export BITDEW_VOLUNTEER_HOME="$2"; "$0" -m volunteer join "$1" && exec "$0" -m volunteer run '
+    '--slots 1 --always --env "YARDSTICK_SLOWDOWN=$YARDSTICK_SLOWDOWN"'
+)
+
+
+def count_text(text: str) -> Iterable[tuple[str, int]]:
+    return Counter(text.split()).items()
+
+
+def line_as_key(line: bytes) -> Iterator[tuple[bytes, None]]:
+    yield line, None
+
+
+def slow_blocks(number: int) -> Iterable[tuple[int, bytes]]:
+    return enumerate(work.slow_map(number))
+
+
+def digest_blocks(key: int, blocks: Iterator[bytes]) -> Iterator[tuple[int, str]]:
+    yield key, work.digest(blocks)
+
+
+class Bitdew(harness.Peer):
+    """With --alt, the hosts are strangers, and every task is voted on."""
+
+    def start_local(self) -> None:
+        self.grid = Grid.local(volunteers=harness.SLOTS) if self.alt else Grid.local(harness.SLOTS)
+
+    def start_coordinator(self) -> list[str]:
+        os.environ["BITDEW_HOME"] = str(self.scratch / "master")
+        subprocess.Popen([*BITDEW, "serve", "--listen", "127.0.0.1:0", "--slots", "0"])
+        for _ in range(600):
+            try:
+                self.grid = Grid()
+                break
+            except BitdewError:
+                time.sleep(0.05)
+        owner = ["{host}"] if self.alt else ["{host}", "--trusted"]
+        invite = f'set -- "$("$0" -m master invite {" ".join(owner)})" "$1"; '
+        return ["sh", "-c", invite + AGENT, sys.executable, "{dir}"]
+
+    def worker_count(self) -> int:
+        return sum(host.state == "online" for host in self.grid.hosts())
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
+        listed = list(items)
+        job = Job(lambda number: [(number, function(listed[number]))])
+        result = self.grid.run(job, range(len(listed)), chunk_records=1, progress=False)
+        return (value for _, value in result)
+
+    def wordcount_record(self, path: Path) -> dict[str, int]:
+        return dict(self.grid.run(Job(work.pairs, combine=sum), path, progress=False))
+
+    def wordcount_chunk(self, path: Path) -> dict[str, int]:
+        return dict(self.grid.run(Job(count_text, combine=sum, read="text"), path, progress=False))
+
+    def sort(self, path: Path, out: Path) -> None:
+        job = Job(line_as_key, read="byte_lines", sort=True)
+        self.grid.run(job, path, progress=False).save(out, "tsv")
+
+    def hostile(self) -> Iterable[str]:
+        job = Job(slow_blocks, reduce=digest_blocks)
+        result = self.grid.run(job, range(work.MAP_TASKS), chunk_records=1, progress=False)
+        return [digest for _, digest in result]
+
+
+if __name__ == "__main__":
+    harness.main(Bitdew)

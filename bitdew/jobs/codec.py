@@ -85,11 +85,11 @@ def check_depth(depth: int) -> None:
         raise BitdewError(f"cannot encode a value nested more than {limits.NESTING} deep")
 
 
-def encode(column: Sequence[Any]) -> bytes:
+def encode(column: Sequence[Any], depth: int = 0) -> bytes:
     try:
-        return msgpack.encode(_Packer(careful=False).pack(column, 0))
+        return msgpack.encode(_Packer(careful=False).pack(column, depth))
     except (OverflowError, UnicodeEncodeError):
-        return msgpack.encode(_Packer(careful=True).pack(column, 0))
+        return msgpack.encode(_Packer(careful=True).pack(column, depth))
 
 
 def decode(content: bytes) -> list[Any]:
@@ -123,7 +123,7 @@ class _Packer:
         if kind in _LEAVES:
             return [kind, list(map(_LEAVES[kind][0], column))]
         if kind in (Kind.SET, Kind.FROZENSET):
-            column = list(map(in_canonical_order, column))
+            column = [in_canonical_order(members, depth + 1) for members in column]
         members = [chain.from_iterable(column)]
         if kind in (Kind.DICT, Kind.COUNTER):
             members.append(chain.from_iterable(value.values() for value in column))
@@ -143,10 +143,12 @@ def _careful_kind(value: Any) -> Kind:
     return kind_of(cls)
 
 
-def in_canonical_order(members: set[Any] | frozenset[Any]) -> list[Any]:
+def in_canonical_order(members: set[Any] | frozenset[Any], depth: int = 0) -> list[Any]:
+    if len(members) < 2:
+        return list(members)
     if set(map(type, members)) in ({str}, {int}, {bytes}):
         return sorted(members)
-    return sorted(members, key=lambda member: encode([member]))
+    return sorted(members, key=lambda member: encode([member], depth))
 
 
 def _unpack(packed: list[Any], depth: int) -> list[Any]:

@@ -7,8 +7,9 @@ from bitdew import limits
 from bitdew.errors import BitdewError
 
 _LINE_END = re.compile(rb"\r\n?|\n")
-_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
-_QUOTED_FIELD = re.compile(_QUOTED)
+# Each possessive group ends in an empty choice: before 3.11.5, a failed round was not undone.
+_QUOTED = rb'"[^"]*+(?:""[^"]*+|)*+"'
+_QUOTED_FIELD = re.compile(rb" *+" + _QUOTED)
 _READ_AHEAD = 64 * limits.KIB
 
 
@@ -29,11 +30,17 @@ class Cutter:
         self._unquoted: re.Pattern[bytes] | None = None
 
     def respect_quotes(self, delimiter: str) -> None:
-        """From here on, a line end inside a quoted CSV field ends no record."""
-        in_field = rb"[^\r\n" + re.escape(delimiter.encode()) + rb"]"
-        self._unquoted = re.compile(
-            rb'(?:[^"]++|(?<=%s)"|(?<!%s)%s)*+' % (in_field, in_field, _QUOTED)
-        )
+        """From here on, a line end inside a quoted CSV field ends no record.
+
+        If a space follows the delimiter, spaces may come before a field's opening quote.
+        """
+        ends = rb"\r\n" + re.escape(delimiter[0].encode())
+        if delimiter[1:]:
+            opening = rb'(?<=[^%s])| *+(?:%s|(?!"))' % (ends, _QUOTED)
+            pattern = rb"(?:(?>%s)[^%s]*+[%s]|)*+" % (opening, ends, ends)
+        else:
+            pattern = rb'(?:[^"]++|(?<=[^%s])"|(?<![^%s])%s|)*+' % (ends, ends, _QUOTED)
+        self._unquoted = re.compile(pattern)
 
     def peek(self, size: int) -> bytes:
         self._fill(size)

@@ -16,6 +16,10 @@ HEAD_BYTES = 256 * limits.KIB
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
+_IF_MISREAD = (
+    "if the header or the separator was misread, set Job(header_line=...) or Job(delimiter=...)"
+)
 
 
 class Row(dict[str, str]):
@@ -58,8 +62,10 @@ class _Line(NamedTuple):
 
 
 def _parse(text: str, delimiter: str, *, strict: bool) -> Any:
+    """A space after the delimiter means that spaces at the start of a field do not count."""
     csv.field_size_limit(limits.RECORD_BYTES)
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=strict)
+    stream, spaced = io.StringIO(text, newline=""), len(delimiter) > 1
+    return csv.reader(stream, delimiter=delimiter[0], skipinitialspace=spaced, strict=strict)
 
 
 def _filled_lines(text: str, delimiter: str, skip: int) -> list[_Line]:
@@ -73,7 +79,7 @@ def _filled_lines(text: str, delimiter: str, skip: int) -> list[_Line]:
 
 
 def _choose_delimiter(text: str, skip: int, source: str) -> str:
-    """The separator that gives the most rows the same width."""
+    """The separator that splits the most rows to fit their header, and then most evenly."""
     scores = {}
     for delimiter in _DELIMITERS:
         lines = _filled_lines(text, delimiter, skip)
@@ -83,7 +89,10 @@ def _choose_delimiter(text: str, skip: int, source: str) -> str:
             # In a table of one column, a separator turns up in the odd value or not at all.
             leading = next(n for n, line in enumerate(lines) if len(line.cells) > 1)
             if leading == 0 or 2 * widths.total() > len(lines) - leading + 1:
-                scores[delimiter] = (rows, width)
+                header = _choose_header(lines)
+                body = lines[lines.index(header) :]
+                fitting = sum(len(line.cells) > 1 and line.used <= header.used for line in body)
+                scores[delimiter] = (fitting, rows, width)
     best = [delimiter for delimiter in scores if scores[delimiter] == max(scores.values())]
     if len(best) > 1:
         raise BitdewError(
@@ -95,7 +104,8 @@ def _choose_delimiter(text: str, skip: int, source: str) -> str:
 
 def _choose_header(lines: list[_Line]) -> _Line:
     """The first row, unless it is a title: a lone cell, or narrow and set off by an empty row."""
-    usual = Counter(line.used for line in lines).most_common(1)[0][0]
+    widths = Counter(line.used for line in lines)
+    usual = max(widths, key=lambda width: (widths[width], width if lines[0].used > 1 else 0))
     if usual == 1 and 2 * sum(len(line.cells) > 1 for line in lines) <= len(lines):
         return lines[0]
     start = 0
@@ -119,7 +129,16 @@ def find_layout(
     if not lines:
         return CsvLayout(delimiter, ()), skip
     header = lines[0] if header_line else _choose_header(lines)
+    later = [cell for cell in header.cells[1 : header.used] if cell]
+    if later and all(cell.startswith(" ") for cell in later):
+        delimiter += " "
+        header = next(iter(_filled_lines(head, delimiter, header.first - 1)), header)
     columns = [cell.strip() for cell in header.cells[: header.used]]
+    if not header_line and all(map(_NUMBER.fullmatch, columns)):
+        raise BitdewError(
+            f"{source}, line {header.first}: the header holds only numbers; add a row of names, "
+            "or confirm the layout with Job(header_line=...) or Job(delimiter=...)"
+        )
     for name, times in Counter(columns).items():
         if name and times > 1:
             raise BitdewError(
@@ -141,7 +160,7 @@ def read_rows(text: str, layout: CsvLayout, source: str, line: int) -> tuple[lis
                 if len(cells) != width:
                     cells = _fit(cells, width)
                 if len(unnamed) > 1 and any(cells[number] for number in unnamed[:-1]):
-                    raise csv.Error("several columns that hold values have no heading")
+                    raise csv.Error(f"columns that hold values have no heading; {_IF_MISREAD}")
                 rows.append(Row(zip(columns, cells, strict=True)))
                 lines.append(at)
             at = line + reader.line_num
@@ -154,7 +173,6 @@ def read_rows(text: str, layout: CsvLayout, source: str, line: int) -> tuple[lis
 def _fit(cells: list[str], width: int) -> list[str]:
     if "".join(cells[width:]).strip():
         raise csv.Error(
-            f"the row has {len(cells)} fields and the header has {width}; if the header or the "
-            "separator was misread, set Job(header_line=...) or Job(delimiter=...)"
+            f"the row has {len(cells)} fields and the header has {width}; {_IF_MISREAD}"
         )
     return cells[:width] + [""] * (width - len(cells))

@@ -6,16 +6,21 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from bitdew import limits
 from bitdew.errors import BitdewError, printable
 from bitdew.jobs.records import not_encoded
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD}
+_STREAM_DECOMPRESSORS = {"bz2": "BZ2Decompressor", "lzma": "LZMADecompressor"}
+_PACKED_BYTES = 64 * limits.KIB
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".xlsx", ".xls", ".ods")
 _USUAL_COMPRESSION = 4
 
@@ -53,33 +58,75 @@ def expand(patterns: Iterable[str | os.PathLike[str]]) -> list[Source]:
     for pattern in (os.fspath(each) for each in patterns):
         if not pattern:
             raise BitdewError("an input's name is empty")
-        path = Path(pattern).expanduser()
-        if not path.exists() and glob.has_magic(pattern):
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-            if not matches:
-                raise BitdewError(f"{pattern}: no file matches")
+        path = user_path(pattern)
+        if not os.path.lexists(path) and glob.has_magic(pattern):
             # `**` names a folder and its files too, which must count once.
-            found = (file for match in matches if _is_data(match) for file in files_in(match))
-            sources += map(Source.at, dict.fromkeys(found))
+            found = dict.fromkeys(file for match in _matches(path) for file in files_in(match))
+            if not found:
+                raise BitdewError(f"{pattern}: no file matches")
+            sources += map(Source.at, found)
         else:
             sources += map(Source.at, files_in(path))
     return sources
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on "~draft.txt"
+
+
+def _matches(pattern: Path) -> Iterator[Path]:
+    """As in a folder, names that start with _ or a dot are left out, unless it spells that out."""
+    fixed = len(list(takewhile(lambda part: not glob.has_magic(part), pattern.parts)))
+    spelt = [part for part in pattern.parts[fixed:] if not _is_data(Path(part))]
+    for match in sorted(map(Path, glob.glob(str(pattern), recursive=True))):  # noqa: PTH207
+        aside = (part for part in match.parts[fixed:] if not _is_data(Path(part)))
+        if all(any(fnmatch(part, wanted) for wanted in spelt) for part in aside):
+            yield match
 
 
 def _is_data(path: Path) -> bool:
     return not path.name.startswith((".", "_"))
 
 
-def files_in(path: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    if not path.is_dir():
+def files_in(
+    path: Path, wanted: Callable[[Path], bool] = _is_data, ancestors: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    if not os.path.isdir(path):  # noqa: PTH112 - pathlib's raises where access is denied
         yield path
     elif (real := path.resolve()) not in ancestors:
         try:
-            children = sorted(filter(_is_data, path.iterdir()))
+            children = sorted(filter(wanted, path.iterdir()))
         except OSError as error:
             raise BitdewError(f"{path}: {error.strerror}") from None
         for child in children:
-            yield from files_in(child, ancestors | {real})
+            yield from files_in(child, wanted, ancestors | {real})
+
+
+class _Streams(io.RawIOBase):
+    """Compressed streams end to end. `bz2.open` and `lzma.open` end silently at a damaged one."""
+
+    def __init__(self, file: BinaryIO, decompressor: Callable[[], Any]) -> None:
+        self._file = file
+        self._new = decompressor
+        self._stream = decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            packed = b""
+            if self._stream.eof:
+                packed = self._stream.unused_data
+                while not (packed := packed.lstrip(b"\0")):  # padding between streams
+                    if not (packed := self._file.read(_PACKED_BYTES)):
+                        return 0
+                self._stream = self._new()
+            elif self._stream.needs_input and not (packed := self._file.read(_PACKED_BYTES)):
+                raise EOFError
+            if content := self._stream.decompress(packed, len(buffer)):
+                buffer[: len(content)] = content
+                return len(content)
 
 
 class _Guarded(io.RawIOBase):
@@ -108,7 +155,7 @@ class _Guarded(io.RawIOBase):
 
 
 @contextmanager
-def open_raw(source: Source) -> Iterator[BinaryIO]:
+def open_raw(source: Source) -> Iterator[io.BufferedReader]:
     try:
         file = source.path.open("rb")
     except OSError as error:
@@ -126,6 +173,12 @@ def open_records(source: Source, encoding: str) -> Iterator[Any]:
             'unpack or export it, or use read="files"'
         )
     with open_raw(source) as file:
-        if source.decompressor and source.size:
-            file = importlib.import_module(source.decompressor).open(file, "rb")
-        yield _Guarded(file, source, encoding)
+        compressed = source.decompressor and file.peek(1)  # a pipe has no size to go by
+        yield _Guarded(_unpacked(file, source) if compressed else file, source, encoding)
+
+
+def _unpacked(file: BinaryIO, source: Source) -> Any:
+    module = importlib.import_module(str(source.decompressor))
+    if decompressor := _STREAM_DECOMPRESSORS.get(module.__name__):
+        return io.BufferedReader(_Streams(file, getattr(module, decompressor)))
+    return module.open(file, "rb")

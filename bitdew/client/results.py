@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from bitdew.client.formats import FORMATS
+from bitdew.client.inputs import user_path
 from bitdew.client.transport import Transport
 from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
@@ -50,7 +51,7 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str], format: str = "jsonl") -> None:
         """Write part files into a new folder, and then `_SUCCESS`."""
-        formatter, folder = _formatter(format), Path(folder).expanduser()
+        formatter, folder = _formatter(format), user_path(folder)
         check_new_folder(folder)
         folder.mkdir(parents=True)
         digits = max(5, len(str(len(self._output.chunks) - 1)))

@@ -3,6 +3,8 @@
 import ast
 import contextlib
 import io
+import linecache
+import marshal
 import os
 import site
 import sys
@@ -11,15 +13,15 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from bitdew.client.inputs import Source
+from bitdew.client.inputs import Source, files_in, user_path
 from bitdew.client.packing import Keep, Packer
 from bitdew.errors import BitdewError, printable
 from bitdew.jobs.context import task
 from bitdew.jobs.job import Job
-from bitdew.jobs.loading import load_job_file
+from bitdew.jobs.loading import load_code, load_job_file
 from bitdew.jobs.spec import Code
 
 _PICKLE = "job.pickle"
@@ -50,7 +52,7 @@ class Parcel(NamedTuple):
 def prepare(
     job: Job | str | os.PathLike[str], files: Iterable[Any], params: dict[str, Any]
 ) -> Parcel:
-    named = _by_name(Path(path).expanduser() for path in files)
+    named = _by_name(map(user_path, files))
     side_files = {
         printable((Path(name) / file.relative_to(path)).as_posix()): file
         for name, path in named.items()
@@ -62,7 +64,7 @@ def prepare(
         return Parcel(job, name, _own_modules(imported, sys.path), side_files, pickled)
     if not isinstance(job, str | os.PathLike):
         raise BitdewError(f"a job is a Job(map=...) or the path of a job file, not {job!r}")
-    path = Source.at(Path(job).expanduser()).path
+    path = Source.at(user_path(job)).path
     if path.is_dir():
         raise BitdewError(f"{job} is a folder; the job file comes first, then the inputs")
     path = path.resolve()
@@ -86,10 +88,9 @@ def _by_name(paths: Iterable[Path]) -> Files:
 
 def _everything_in(folder: Path) -> list[Path]:
     def wanted(path: Path) -> bool:
-        parts = path.relative_to(folder).parts
-        return path.is_file() and not any(p.startswith(".") or p == "__pycache__" for p in parts)
+        return not path.name.startswith(".") and path.name != "__pycache__"
 
-    return list(filter(wanted, folder.rglob("*")))
+    return [path for path in files_in(folder, wanted) if path.is_file()]
 
 
 @contextlib.contextmanager
@@ -99,8 +100,10 @@ def _as_in_a_task(folder: Path, side_files: Files, params: dict[str, Any]) -> It
     The set is filled afterwards, with the modules that were imported from its folder.
     """
     own: set[str] = set()
-    known, task.params = set(sys.modules), params
+    known = set(sys.modules)
     with contextlib.ExitStack() as stack:
+        stack.callback(setattr, task, "params", task.params)
+        task.params = params
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for name, path in side_files.items():
             (work / name).symlink_to(path, path.is_dir())
@@ -112,10 +115,11 @@ def _as_in_a_task(folder: Path, side_files: Files, params: dict[str, Any]) -> It
             yield own
         finally:
             fresh = set(sys.modules) - known
-            own.update(n for n in fresh if "." not in n and _sources(n, [str(folder)]))
-            own -= _OUR_PACKAGES
+            top = {name for name in fresh if "." not in name} - _OUR_PACKAGES
+            own.update(name for name in top if _sources(name, [str(folder)]))
+            passing = own | {name for name in top if _sources(name, [str(work)])}
             for name in fresh:
-                if name.partition(".")[0] in own:
+                if name.partition(".")[0] in passing:
                     del sys.modules[name]
 
 
@@ -126,6 +130,9 @@ def _pickle(job: Job) -> tuple[bytes, set[str]]:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, CodeType):  # cloudpickle's way leaves tracebacks without a file
+                source: dict[int, str] = {}
+                return load_code, (marshal.dumps(_portable(thing, source)), source)
             reduced = super().reducer_override(thing)
             if isinstance(thing, ModuleType):
                 imported.add(thing.__name__)
@@ -143,6 +150,15 @@ def _pickle(job: Job) -> tuple[bytes, set[str]]:
             f"the job's functions cannot be sent to other machines: {error}"
         ) from error
     return buffer.getvalue(), imported
+
+
+def _portable(code: CodeType, source: dict[int, str]) -> CodeType:
+    """The code without its file's folder. Adds its own lines, and no others, to `source`."""
+    for _, _, number in code.co_lines():
+        if number and (text := linecache.getline(code.co_filename, number)):
+            source[number] = text
+    constants = (_portable(c, source) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=Path(code.co_filename).name, co_consts=tuple(constants))
 
 
 def _imports_inside(code: Any) -> Iterator[str]:
@@ -169,7 +185,10 @@ def _imports(path: Path) -> Iterator[str]:
 def _sources(name: str, search: list[str]) -> Files:
     """The files of a top-level module or package, unless it is an installed one."""
     spec = PathFinder.find_spec(name, search)
-    if spec is None:
+    if spec is None or name in sys.builtin_module_names:
+        return {}
+    # A plain folder yields to a real module of its name anywhere on the path.
+    if spec.origin is None and (rival := PathFinder.find_spec(name)) and rival.origin:
         return {}
     installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     places = map(Path, spec.submodule_search_locations or [str(spec.origin)])

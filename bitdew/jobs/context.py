@@ -14,6 +14,10 @@ class TaskContext:
 
         self.counters: dict[str, int] = {}
 
+    def __reduce__(self) -> str:
+        """A pickled function must find its host's `task`, not a copy of its submitter's."""
+        return "task"
+
     def count(self, name: str, amount: int = 1) -> None:
         """Add to a counter. The job's total includes each task once, however often it ran."""
         self.counters[name] = self.counters.get(name, 0) + index(amount)

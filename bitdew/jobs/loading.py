@@ -1,9 +1,11 @@
-"""Imports a job file, the same way on the submitter's machine and in a task."""
+"""Loads a job's code, the same way on the submitter's machine and in a task."""
 
+import linecache
+import marshal
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from bitdew.errors import BitdewError
 from bitdew.jobs.job import Job
@@ -23,6 +25,17 @@ def load_job_file(path: Path, shown: str) -> Job:
     if not isinstance(job, Job):
         raise BitdewError(f"{shown} must define `job = Job(map=...)`")
     return job
+
+
+def load_code(marshalled: bytes, source: dict[int, str]) -> CodeType:
+    """The code of a pickled function. Tracebacks will show these lines of its source."""
+    code: CodeType = marshal.loads(marshalled)
+    name = code.co_filename
+    lines = linecache.cache.setdefault(name, (0, None, [], name))[2]  # type: ignore[misc]
+    lines += ["\n"] * (max(source, default=0) - len(lines))
+    for number, text in source.items():
+        lines[number - 1] = text
+    return code
 
 
 def _cause(error: BaseException, folder: Path) -> str:

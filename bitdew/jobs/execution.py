@@ -12,7 +12,7 @@ from bitdew.errors import BitdewError, printable, shorten
 from bitdew.jobs import blocks, emitting, keys, merging
 from bitdew.jobs.combining import CombineError
 from bitdew.jobs.context import task
-from bitdew.jobs.failures import HOST_TROUBLE, is_host_trouble, user_traceback
+from bitdew.jobs.failures import HOST_TROUBLE, BadRecord, is_host_trouble, user_traceback
 from bitdew.jobs.job import Job
 from bitdew.jobs.mapping import Shuffler
 from bitdew.jobs.records import Records, brief
@@ -72,7 +72,8 @@ class Execution:
         split = self._spec.split
         assert split
         with open_spans(*(self._spans[chunk.id] for chunk in split.chunks)) as stream:
-            records = Records(split, stream, self._job.read, self._scratch)
+            lenient = self._job.skip_bad > 0
+            records = Records(split, stream, self._job.read, self._scratch, lenient=lenient)
             self._activity = records.describe
             pairs = chain.from_iterable(self._mapped(records))
             if self._spec.id.stage == SAMPLE_STAGE:
@@ -94,17 +95,27 @@ class Execution:
     def _map_or_skip(self, record: Any, records: Records) -> list[Any]:
         counters = dict(task.counters)
         try:
+            if type(record) is BadRecord:
+                raise record
             pairs = emitting.returned(self._job.map(record), "map")
             return [snapshot(pair) for pair in pairs]
         except (BitdewError, *HOST_TROUBLE):
             raise
         except Exception as error:
-            allowed = min(self._job.skip_bad, receipts.MAX_SKIPPED)
-            if len(self._skipped) >= allowed or is_host_trouble(error):
-                error.add_note(f"({len(self._skipped)} bad records before it were skipped)")
+            if is_host_trouble(error):
+                raise
+            if self._spec.id.stage == SAMPLE_STAGE:
+                return []  # the map that meets it again will count it
+            where = records.where()
+            why = str(error) if error is record else f"{type(error).__name__}: {error}"
+            if len(self._skipped) >= min(self._job.skip_bad, receipts.MAX_SKIPPED):
+                note = f"({len(self._skipped)} bad records before it were skipped)"
+                if error is record:
+                    self._activity = lambda: ""
+                    raise BitdewError(f"{where}: {why} {note}") from None
+                error.add_note(note)
                 raise
             task.counters = counters
-            where, why = records.where(), f"{type(error).__name__}: {error}"
             self._skipped.append((_note(where), _note(why)))
             return []
 
@@ -119,8 +130,7 @@ class Execution:
         count = self._plan.partitions
         bounds = [sample[len(sample) * number // count] for number in range(1, count)]
         blocks.write_blocks(output.write, bounds, [None] * len(bounds))
-        # The maps will meet these records again, and count them then.
-        task.counters, self._skipped = {}, []
+        task.counters = {}  # the maps will meet these records again, and count them then
 
     def _bounds(self) -> list[Any] | None:
         if not self._spec.inputs:

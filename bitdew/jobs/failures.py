@@ -1,12 +1,17 @@
 """Tells a job's faults from a host's, and shows the user only their own frames."""
 
 import errno
+import os
 import traceback
 from pathlib import Path
 
 HOST_TROUBLE = (ImportError, MemoryError)
 _HOST_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
-_OURS = (str(Path(__file__).parents[1]), "<frozen importlib")
+_OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen importlib")
+
+
+class BadRecord(Exception):
+    """Stands in for a record that does not parse, so that `skip_bad` can skip it in its turn."""
 
 
 def is_host_trouble(error: BaseException) -> bool:
@@ -25,5 +30,5 @@ def user_traceback(error: BaseException) -> str:
     while pending:
         link = pending.pop()
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
-        pending += filter(None, (link.__cause__, link.__context__))
+        pending += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
     return "".join(report.format()).rstrip()

@@ -36,12 +36,15 @@ class Job:
         if read not in READERS:
             raise BitdewError(f"read={read!r} is not one of {', '.join(READERS)}")
         if delimiter is not None and (
-            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'
+            not isinstance(delimiter, str)
+            or len(delimiter) != 1
+            or not delimiter.isascii()
+            or delimiter in '"\r\n'
         ):
             raise BitdewError(f"delimiter={delimiter!r} must be one ASCII character, not a quote")
         try:
             "".encode(encoding)
-        except LookupError:
+        except (LookupError, TypeError, ValueError):
             raise BitdewError(f"encoding={encoding!r} is not a known text encoding") from None
         check_whole("partitions", partitions, 1, limits.PARTITIONS)
         check_whole("fan_in", fan_in, 2, limits.FAN_IN)

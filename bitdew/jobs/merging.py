@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import count
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
 from bitdew import limits
 from bitdew.jobs import blocks, keys
-from bitdew.jobs.combining import Combine, table_for
+from bitdew.jobs.combining import Combine, CombineError, table_for
 from bitdew.jobs.keys import Columns
 from bitdew.store.spans import Span
 
@@ -74,6 +75,10 @@ def _merge_at_once(runs: list[Span], combine: Combine | None) -> Iterator[Column
                 cursor.advance()
         if combine and len(cursors) > 1:
             table = table_for(combine, combined=True)
-            table.add(zip(some_keys, some_values, strict=True))
+            pending = iter(some_keys)
+            try:
+                table.add(zip(pending, some_values, strict=True))
+            except (TypeError, ValueError, ArithmeticError) as error:  # `sum` adds as it goes
+                raise CombineError(some_keys[-1 - length_hint(pending)]) from error
             some_keys, some_values = table.columns()
         yield keys.sort_columns(some_keys, some_values)

@@ -13,11 +13,19 @@ from bitdew.errors import BitdewError
 from bitdew.jobs import bundles, tables
 from bitdew.jobs.context import task
 from bitdew.jobs.cutting import Cutter, count_lines
+from bitdew.jobs.failures import BadRecord
 from bitdew.jobs.spec import Piece, Split
 
 _BATCH_BYTES = 256 * limits.KIB
 
-_brief = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print a very long integer.
+        return super().repr_int(x, level) if x.bit_length() < 2000 else "<a huge integer>"
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 200
 _brief.maxdict = _brief.maxlist = _brief.maxtuple = 20
 brief = _brief.repr
@@ -42,7 +50,11 @@ def not_encoded(where: str, encoding: str, error: UnicodeError) -> BitdewError:
 
 
 class Records:
-    def __init__(self, split: Split, stream: BinaryIO, read: str, scratch: Path) -> None:
+    def __init__(
+        self, split: Split, stream: BinaryIO, read: str, scratch: Path, *, lenient: bool = False
+    ) -> None:
+        """If `lenient`, a row or a JSON line that does not parse is handed out as a BadRecord."""
+        self._lenient = lenient
         self._split = split
         self._stream = stream
         self._read = read
@@ -102,7 +114,7 @@ class Records:
         while content := cutter.take(_BATCH_BYTES):
             if layout:
                 text = decode(content, piece.source, line)
-                yield tables.read_rows(text, layout, piece.source, line)
+                yield tables.read_rows(text, layout, piece.source, line, lenient=self._lenient)
                 line += count_lines(content)
                 continue
             lines: Any
@@ -111,7 +123,10 @@ class Records:
             else:
                 lines = _text(content, piece, line).removesuffix("\n").split("\n")
             numbers = range(line, line + len(lines))
-            yield _parse_json(lines, numbers, piece) if self._read == "jsonl" else (lines, numbers)
+            if self._read == "jsonl":
+                yield _parse_json(lines, numbers, piece, lenient=self._lenient)
+            else:
+                yield lines, numbers
             line = numbers.stop
 
 
@@ -120,16 +135,16 @@ def _text(content: bytes, piece: Piece, line: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _parse_json(lines: list[str], numbers: range, piece: Piece) -> Batch:
+def _parse_json(lines: list[str], numbers: range, piece: Piece, *, lenient: bool) -> Batch:
     records, kept = [], []
     for number, line in zip(numbers, lines, strict=True):
         if line and not line.isspace():
             try:
                 records.append(json.loads(line))
             except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
-                raise BitdewError(
-                    f"{piece.source}, line {number}: not one JSON value ({cause}): {brief(line)}"
-                ) from None
+                cause = f"not one JSON value ({getattr(error, 'msg', error)}): {brief(line)}"
+                if not lenient:
+                    raise BitdewError(f"{piece.source}, line {number}: {cause}") from None
+                records.append(BadRecord(cause))
             kept.append(number)
     return records, kept

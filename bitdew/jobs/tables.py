@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from bitdew import limits
 from bitdew.errors import BitdewError
+from bitdew.jobs.failures import BadRecord
 from bitdew.jobs.spec import CsvLayout
 
 HEAD_BYTES = 256 * limits.KIB
@@ -148,23 +149,31 @@ def find_layout(
     return CsvLayout(delimiter, tuple(columns)), header.last
 
 
-def read_rows(text: str, layout: CsvLayout, source: str, line: int) -> tuple[list[Row], list[int]]:
+def read_rows(
+    text: str, layout: CsvLayout, source: str, line: int, *, lenient: bool
+) -> tuple[list[Row | BadRecord], list[int]]:
     """The rows that are not empty, and the line on which each starts."""
     columns, width = layout.columns, len(layout.columns)
     unnamed = [number for number, name in enumerate(columns) if not name]
     reader = _parse(text, layout.delimiter, strict=True)
-    rows, lines, at = [], [], line
+    rows: list[Row | BadRecord] = []
+    lines, at = [], line
     try:
         for cells in reader:
             if cells and (cells[0].strip() or "".join(cells).strip()):
-                if len(cells) != width:
-                    cells = _fit(cells, width)
-                if len(unnamed) > 1 and any(cells[number] for number in unnamed[:-1]):
-                    raise csv.Error(f"columns that hold values have no heading; {_IF_MISREAD}")
-                rows.append(Row(zip(columns, cells, strict=True)))
+                try:
+                    if len(cells) != width:
+                        cells = _fit(cells, width)
+                    if len(unnamed) > 1 and any(cells[number] for number in unnamed[:-1]):
+                        raise csv.Error(f"columns that hold values have no heading; {_IF_MISREAD}")
+                    rows.append(Row(zip(columns, cells, strict=True)))
+                except csv.Error as error:
+                    if not lenient:
+                        raise
+                    rows.append(BadRecord(str(error)))
                 lines.append(at)
             at = line + reader.line_num
-    except csv.Error as error:
+    except csv.Error as error:  # a stray quote may have swallowed any number of rows
         cause = str(error).replace("unexpected end of data", "a quote is never closed")
         raise BitdewError(f"{source}, line {at}: bad CSV: {cause}") from None
     return rows, lines

@@ -100,7 +100,7 @@ def test_subclasses_of_tuple_and_dict_come_back_plain():
 
 @pytest.mark.parametrize("members", [[0, 8, 16, 24], [0, 8.0, 16, None, "a", (1,)]])
 def test_a_set_has_one_encoding_however_it_was_built(members):
-    assert codec.encode([set(members)]) == codec.encode([set(reversed(members))])
+    assert codec.encode([set(members)]) == codec.encode([{*members[::-1]}])
 
 
 def test_the_bytes_are_fixed():

@@ -59,13 +59,41 @@ def split_range(numbers: range, job: Job, chunking: Chunking) -> Cut:
     return Cut(splits or [Split()], sample, 16 * count)
 
 
+class _Sample:
+    """Small pieces at even steps through an input whose size is only a guess."""
+
+    def __init__(self, expected: int) -> None:
+        self.pieces: list[tuple[bytes, str, int, CsvLayout | None]] = []
+        self._gap = max(_SAMPLE_SHARE, expected // _SAMPLE_BYTES)
+        self._piece = max(1, min(_SAMPLE_PIECE_BYTES, expected // self._gap // 64))
+        self._size = 0
+        self._due = 0
+
+    def next_take(self, offset: int) -> int:
+        return self._due - offset if offset < self._due else self._piece
+
+    def offer(
+        self, offset: int, content: bytes, source: Source, line: int, layout: CsvLayout | None
+    ) -> None:
+        if offset < self._due:
+            return
+        self.pieces.append((content, source.name, line, layout))
+        self._size += len(content)
+        self._due += len(content) * self._gap
+        count = len(self.pieces)
+        if count >= limits.PIECES_PER_SPLIT or (count > 64 and self._size > 2 * _SAMPLE_BYTES):
+            # Thin out what there is, or the rest of the input would go unsampled.
+            self.pieces, self._gap = self.pieces[::2], 2 * self._gap
+            self._size = sum(len(piece[0]) for piece in self.pieces)
+
+
 class Splitter:
     def __init__(self, job: Job, sources: list[Source], chunking: Chunking, keep: Keep) -> None:
         self._job = job
         self._sources = sources
         self._chunking = chunking
         self._packer = Packer(keep)
-        self._sampler = Packer(keep) if job.sort else None
+        self._sampler = Packer(keep)
         self._splits: list[Split] = []
         self._records = 0
         self._size = 0
@@ -77,8 +105,7 @@ class Splitter:
             planning.wanted_maps(0, chunking.slots) if whole_files else 0,
         )
         self._target = chunking.size or max(1, math.ceil(expected / self._maps))
-        self._sample_gap = max(_SAMPLE_SHARE, expected // _SAMPLE_BYTES)
-        self._sample_piece = max(1, min(_SAMPLE_PIECE_BYTES, expected // self._sample_gap // 64))
+        self._sample = _Sample(expected) if job.sort else None
 
     def run(self) -> Cut:
         for number, source in enumerate(self._sources):
@@ -88,7 +115,12 @@ class Splitter:
                 self._add_records(source)
         if self._packer.pieces or not self._splits:
             self._end_split()
-        return Cut(self._splits, self._sampler.finish() if self._sampler else None, self._size)
+        if not self._sample:
+            return Cut(self._splits, None, self._size)
+        for content, name, line, layout in self._sample.pieces:
+            self._sampler.write(content)
+            self._sampler.end_piece(name, line, layout)
+        return Cut(self._splits, self._sampler.finish(), self._size)
 
     def _full(self) -> bool:
         size, records, _ = self._chunking
@@ -112,7 +144,7 @@ class Splitter:
         self._records += 1
         self._size += source.size
         stride = max(_SAMPLE_SHARE, len(self._sources) // 200)
-        if self._sampler and number % stride == 0:
+        if self._sample and number % stride == 0:
             self._sampler.add_file(source, source.name)
         share = math.ceil(len(self._sources) / self._maps)
         automatic = not self._chunking.size and not self._chunking.records
@@ -128,7 +160,8 @@ class Splitter:
             layout, line = self._read_header(cutter, source)
             first_line, open_piece = line, False
             while content := cutter.take(self._next_take()):
-                self._sample(content, source, line, layout)
+                if self._sample:
+                    self._sample.offer(self._size, content, source, line, layout)
                 self._packer.write(content)
                 self._size += len(content)
                 self._records += 1
@@ -146,23 +179,9 @@ class Splitter:
         if self._chunking.records:
             return 1
         room = min(_TAKE_BYTES, self._target - self._packer.size)
-        if not self._sampler:
+        if not self._sample:
             return room
-        until_sample = self._until_sample()
-        return min(room, until_sample if until_sample > 0 else self._sample_piece)
-
-    def _until_sample(self) -> int:
-        assert self._sampler
-        return self._sampler.size * self._sample_gap - self._size
-
-    def _sample(self, content: bytes, source: Source, line: int, layout: CsvLayout | None) -> None:
-        """Take a small piece whenever the sample has fallen behind its share of the input."""
-        if self._sampler and self._until_sample() <= 0:
-            if len(self._sampler.pieces) < limits.PIECES_PER_SPLIT:
-                self._sampler.write(content)
-                self._sampler.end_piece(source.name, line, layout)
-            else:
-                self._sample_gap *= 2
+        return min(room, self._sample.next_take(self._size))
 
     def _read_header(self, cutter: Cutter, source: Source) -> tuple[CsvLayout | None, int]:
         """Consume a table's header. Returns its layout, and the number of the next line."""

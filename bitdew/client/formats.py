@@ -6,18 +6,31 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from bitdew.jobs.codec import in_canonical_order
 from bitdew.jobs.keys import all_none
 
-_FORMULA = re.compile(r"[=+\-@\t\r]")
+_FORMULA = re.compile(r"[=+\-@\t\r\n]")
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _TSV_ESCAPES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})
 _JSON_AS_IS = frozenset({str, int, bool, type(None)})
 
 _dump = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+@contextmanager
+def _integers_of_any_length() -> Iterator[None]:
+    """Python prints at most 4,300 digits unless told otherwise, and a result may have more."""
+    limit = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        yield
+    finally:
+        sys.set_int_max_str_digits(limit)
 
 
 def _jsonable(value: Any) -> Any:
@@ -56,6 +69,7 @@ def _json_column(column: list[Any]) -> list[str]:
     return [_dump(_jsonable(value)) for value in column]
 
 
+@_integers_of_any_length()
 def _jsonl(keys: list[Any], values: list[Any]) -> bytes:
     pairs = zip(_json_column(keys), _json_column(values), strict=True)
     text = "[" + "]\n[".join(map(", ".join, pairs)) + "]\n"
@@ -101,6 +115,7 @@ def _tsv_line(key: Any, value: Any) -> str:
     )
 
 
+@_integers_of_any_length()
 def _tsv(keys: list[Any], values: list[Any]) -> bytes:
     key_types, alone = set(map(type, keys)), all_none(values)
     if key_types == {bytes} and alone:
@@ -120,6 +135,7 @@ def _csv_cell(value: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) and not is_number else text
 
 
+@_integers_of_any_length()
 def _csv(keys: list[Any], values: list[Any]) -> bytes:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(map(_csv_cell, row) for row in map(_fields, keys, values))

@@ -43,12 +43,14 @@ def compare(workload: str, options: argparse.Namespace) -> str:
     if len({report["checksum"] for report in ours + pools}) > 1:
         sys.exit(f"{workload}: the results differ")
     if workload == "idle":
-        return f"{median(ours, 'worker_mb'):.0f} MB a worker, {median(ours, 'coordinator_mb'):.0f} MB master and client"
+        worker, rest = median(ours, "worker_mb"), median(ours, "coordinator_mb")
+        return f"{worker:.0f} MB a worker, {rest:.0f} MB for master and client"
     seconds = median(ours, "job_s")
     name, base = ("Pool", median(pools, "job_s")) if pools else ("ideal", IDEAL_SECONDS[workload])
-    line = f"{seconds:6.2f} s   {name:5} {base:6.2f} s   {seconds / base:5.2f}x   {ours[0]['checksum']}"
+    line = f"{seconds:6.2f} s   {name:5} {base:6.2f} s   {seconds / base:5.2f}x"
     if workload == "tiny":
-        line += f"   round trip {median(ours, 'latency_ms'):.1f} ms, start {median(ours, 'startup_s'):.2f} s"
+        latency, start = median(ours, "latency_ms"), median(ours, "startup_s")
+        line += f"   round trip {latency:.1f} ms, start {start:.2f} s"
     return line
 
 

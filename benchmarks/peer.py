@@ -1,4 +1,4 @@
-"""bitdew's side of each yardstick workload. `compare.py` runs this inside the yardstick's sandbox."""
+"""bitdew's side of each yardstick workload. `compare.py` runs it."""
 
 import os
 import subprocess

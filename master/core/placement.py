@@ -238,12 +238,15 @@ class Placement:
             return True
         wish = max(datum.collections, key=lambda collection: collection.attributes.replica)
         sites = {site for site in (*datum.holders, *datum.coming) if site != MASTER}
+        private = wish.attributes.private
         while len(sites) < wish.attributes.replica:
             owners = {self._hosts[site].owner for site in sites}
-            able = [h for h in free if h.name not in sites and h.trusted >= wish.attributes.private]
+            able = [h for h in free if h.name not in sites and h.trusted >= private]
+            if any(h.owner not in owners and h.trusted >= private for h in self._hosts.values()):
+                able = [host for host in able if host.owner not in owners]
             if not able or not datum.holders:
                 return False
-            host = self._rng.choice([h for h in able if h.owner not in owners] or able)
+            host = self._rng.choice(able)
             self._send(datum, wish.members[data_id], host.name)
             sites.add(host.name)
             if len(self._coming[host.name]) >= _REPLICAS_UNDER_WAY:

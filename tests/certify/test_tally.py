@@ -1,0 +1,74 @@
+import pytest
+
+from certify.keys import ForgedError, Identity, Purpose
+from certify.receipts import Claim, Outcome, Receipt
+from certify.tally import Standing, Tally, Vote
+
+RIGHT, WRONG, FAILED = Outcome("a", 1), Outcome("b", 1), Outcome(failure="boom")
+
+
+def tally(*votes):
+    """Each vote is (owner, outcome, how): first, drawn or trusted."""
+    counted = Tally()
+    for owner, outcome, how in votes:
+        counted.add(Vote(owner, how == "trusted", how == "drawn", outcome))
+    return counted
+
+
+def test_a_drawn_second_owner_certifies():
+    votes = tally(("ada", RIGHT, "first"))
+    assert votes.standing(2, arbiter=True) == Standing(None, 1)
+    votes.add(Vote("bob", False, True, RIGHT))
+    assert votes.standing(2, arbiter=True).winner == RIGHT
+    assert votes.standing(3, arbiter=True) == Standing(None, 1)
+
+
+def test_an_owner_counts_once():
+    votes = tally(("ada", RIGHT, "first"), ("ada", RIGHT, "drawn"))
+    assert votes.standing(2, arbiter=False).winner is None
+
+
+def test_a_run_that_was_not_drawn_confirms_nothing_but_can_dispute():
+    assert (
+        tally(("a", WRONG, "first"), ("b", WRONG, "first")).standing(2, arbiter=True).winner is None
+    )
+    late = tally(("a", WRONG, "first"), ("b", WRONG, "drawn"), ("c", RIGHT, "first"))
+    assert late.standing(2, arbiter=True).needs_arbiter
+
+
+def test_one_trusted_run_outweighs_any_number():
+    votes = tally(*[(name, WRONG, "drawn") for name in "abcde"], ("master", RIGHT, "trusted"))
+    assert votes.standing(5, arbiter=True).winner == RIGHT
+    assert [vote.owner for vote in votes.losers(RIGHT)] == list("abcde")
+
+
+def test_without_an_arbiter_a_dispute_needs_a_lead_of_three():
+    votes = tally(("liar", WRONG, "first"), *[(name, RIGHT, "drawn") for name in "abc"])
+    assert votes.standing(2, arbiter=False) == Standing(None, 1)
+    votes.add(Vote("d", False, True, RIGHT))
+    assert votes.standing(2, arbiter=False).winner == RIGHT
+
+
+def test_a_failure_is_confirmed_on_a_trusted_slot_if_there_is_one():
+    votes = tally(("a", FAILED, "first"), ("b", Outcome(failure="other words"), "drawn"))
+    assert votes.standing(2, arbiter=True).needs_arbiter
+    assert votes.standing(2, arbiter=False).winner.failed
+
+
+def test_counters_are_part_of_the_vote():
+    assert tally(("a", RIGHT, "first"), ("b", Outcome("a", 1, (("n", 1),)), "drawn")).disputed
+
+
+def test_a_receipt_opens_only_unchanged_and_under_its_key():
+    identity, claims = Identity(), [Claim(1, b"task", RIGHT, 0.5)]
+    receipt = Receipt.sign(identity, claims)
+    assert receipt.open(identity.public) == claims
+    forgeries = [
+        (receipt, Identity().public),
+        (Receipt(receipt.payload.replace(b"task", b"tusk"), receipt.signature), identity.public),
+        (Receipt(receipt.payload, identity.sign(Purpose.HELLO, receipt.payload)), identity.public),
+        (Receipt(receipt.payload, b"short"), identity.public),
+    ]
+    for forged, key in forgeries:
+        with pytest.raises(ForgedError):
+            forged.open(key)

@@ -1,0 +1,125 @@
+"""Drives the scheduler with make-believe hosts, whose outputs are hashes of their inputs."""
+
+from random import Random
+
+from bitdew.data.names import DataChunk, part_of, whole
+from bitdew.jobs.spec import MAP_STAGE, Certify, Code, JobSpec, Plan, Split, Submission
+from bitdew.wire.api import JobState, JobStatus
+from bitdew.wire.messages import Assign, Cancel, Evict, Excuse, Fetch
+from certify.receipts import Claim, Outcome
+from master.core.hosts import MASTER, Host
+from master.core.instructions import Finish, Send
+from master.core.scheduler import Scheduler
+
+
+class Model:
+    def __init__(self, seed=0):
+        self.rng = Random(seed)
+        self.scheduler = Scheduler(Random(seed))
+        self.placement = self.scheduler.placement
+        self.now = 0.0
+        self.pending = {}  # run -> host, task
+        self.assigned = []
+        self.fetches = []
+        self.evicted = []
+        self.finished = {}
+        self.liars = set()
+        self.plans = {}
+
+    def host(self, name, owner=None, slots=1, **options):
+        host = Host(name, owner or name, slots, (3, 11), **options)
+        self.scheduler.host_up(host)
+        return host
+
+    def lose(self, host):
+        self.scheduler.host_down(host)
+        self.pending = {run: entry for run, entry in self.pending.items() if entry[0] is not host}
+
+    def submit(self, job, maps, partitions=0, fan_in=2, submitter="ada", sampled=False, **options):
+        self.plans[job] = plan = Plan(maps, partitions, fan_in)
+        spec = JobSpec(
+            id=job, name=job, code=Code(Split(), Split(), ""), params=b"", plan=plan, **options
+        )
+        splits = tuple(Split((DataChunk.of(f"{job} {n}".encode()),)) for n in range(maps))
+        record = JobStatus(
+            id=job,
+            name=job,
+            submitter=submitter,
+            state=JobState.RUNNING,
+            certify=spec.certify,
+            quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
+            submitted=0,
+        )
+        submission = Submission(spec, splits, splits[0] if sampled else None)
+        running = self.scheduler.submit(submission, record, self.now)
+        for chunk in submission.chunks:
+            self.placement.stored(MASTER, chunk.id)
+        self.act()
+        return running
+
+    def act(self):
+        while instructions := self.scheduler.instructions(self.now):
+            for instruction in instructions:
+                self._carry_out(instruction)
+
+    def _carry_out(self, instruction):
+        match instruction:
+            case Send(to, Assign(run, task)):
+                self.pending[run] = self.scheduler.hosts[to], task
+                self.assigned.append((to, task))
+            case Send(_, Cancel(run)):
+                self.pending.pop(run, None)
+            case Send(to, Fetch(chunks)):
+                self.fetches += [(to, chunk.id) for chunk in chunks]
+                for chunk in chunks:
+                    if part_of(chunk.id) is None:
+                        arrived = self.placement.holders(chunk.id)
+                        (self.placement.stored if arrived else self.placement.lost)(to, chunk.id)
+            case Send(to, Evict(ids)):
+                self.evicted += [(to, data_id) for data_id in ids]
+            case Finish(status, output):
+                self.finished[status.id] = status, output
+                self.scheduler.release(status.id)
+                self.pending = {r: e for r, e in self.pending.items() if e[1].job != status.id}
+
+    def outcome(self, task, lie=False):
+        name = DataChunk.of(task.digest() + bytes([lie])).id
+        sliced = task.id.stage == MAP_STAGE and self.plans[task.job].partitions
+        return Outcome(name + ".x" * bool(sliced), 100_000)
+
+    def complete(self, run, outcome=None):
+        host, task = self.pending.pop(run)
+        self.now += 1
+        if all(self.placement.holders(whole(chunk.id)) for chunk in task.needs):
+            assert all(self.placement.grant(host.site, chunk.id) for chunk in task.needs)
+            outcome = outcome or self.outcome(task, host.owner in self.liars)
+            claim = Claim(run, task.digest(), outcome, 1.0)
+            self.scheduler.claim(host, claim, [] if outcome.failed else [host.site], self.now)
+        else:
+            self.scheduler.abandon(host, run, Excuse.NO_INPUT, "gone")
+        self.act()
+
+    def step(self):
+        self.complete(self.rng.choice(list(self.pending)))
+
+    def run(self):
+        self.act()
+        for _ in range(100_000):
+            if not self.pending:
+                return
+            self.step()
+        raise AssertionError("the work never ends")
+
+    def status(self, job):
+        if job in self.finished:
+            return self.finished[job][0]
+        return self.scheduler.status(self.scheduler.jobs[job], self.now)
+
+
+def truth(job, *arguments, **options):
+    """The output of a job that one trusted host ran."""
+    model = Model()
+    model.host("trusted", trusted=True)
+    model.submit(job, *arguments, **options)
+    model.run()
+    return model.finished[job][1]

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitdew.jobs.spec import MAP_STAGE, Certify
-from bitdew.wire.messages import Excuse
 from certify.receipts import Claim, Outcome
 from master.core.hosts import MASTER
 from master.core.scheduler import FalseClaim

@@ -21,10 +21,13 @@ class Quantity(click.ParamType):  # type: ignore[type-arg]
         self._units = units
         self._example = example
 
+    def amount(self, text: str) -> int:
+        """0 if the text is no such quantity."""
+        found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*", text.lower())
+        return int(float(found[1]) * self._units.get(found[2], 0)) if found else 0
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*", str(value).lower())
-        amount = int(float(found[1]) * self._units.get(found[2], 0)) if found else 0
-        if not amount:
+        if not (amount := self.amount(str(value))):
             self.fail(f"{value!r} is not a {self.name} such as {self._example}", param, ctx)
         return amount
 

@@ -1,23 +1,41 @@
 """Carries out the scheduler's instructions: the one place where decisions meet I/O."""
 
+import sqlite3
 import time
-from random import SystemRandom
+from collections.abc import Iterable
+from random import SystemRandom, choice
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
+from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from bitdew.data.names import DataChunk, part_of, whole
+from bitdew.errors import BitdewError
 from bitdew.store.disk import Store
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Evict, Fetch, Message
 from bitdew.wire.transfers import Unavailable
 from certify.keys import Identity
+from master.audits import Audits
 from master.catalog.journal import Journal
+from master.core.data.holdings import Kind
 from master.core.hosts import MASTER
-from master.core.instructions import Finish, Introduce, RecordVote, Send, StrikeVotes
+from master.core.instructions import (
+    Audit,
+    CopyChanged,
+    Dropped,
+    Finish,
+    Introduce,
+    RecordVote,
+    Send,
+    StrikeVotes,
+)
 from master.core.scheduler import Scheduler
+from master.datasets import Datasets
+from master.introductions import Introductions
 from master.jobs import Jobs
+from master.settings import Settings
 
 if TYPE_CHECKING:
     from master.session import Session
@@ -30,16 +48,20 @@ log = Logger()
 
 class Hub:
     def __init__(
-        self, reactor: Any, store: Store, journal: Journal, identity: Identity, *, durable: bool
+        self, reactor: Any, store: Store, journal: Journal, identity: Identity, settings: Settings
     ) -> None:
         self.reactor = reactor
         self.store = store
         self.journal = journal
         # Nobody must be able to predict who will check a result.
-        self.scheduler = Scheduler(SystemRandom())
+        self.scheduler = Scheduler(SystemRandom(), settings.grace)
         self.placement = self.scheduler.placement
         self.sessions: dict[str, Session] = {}
-        self.jobs = Jobs(self, identity, durable=durable)
+        self.durable = not settings.temporary
+        self.jobs = Jobs(self, identity)
+        self.datasets = Datasets(self)
+        self.audits = Audits(self)
+        self.introductions = Introductions(self)
         self.gatherer = Gatherer(store, self._collect)
         self._turn: Any = None
         self._commit: Any = None
@@ -54,7 +76,7 @@ class Hub:
             self._turn = self.reactor.callLater(0, self.act)
 
     def tick(self) -> None:
-        self.placement.expire(self.now())
+        self.placement.tick(self.now())
         self.poke()
 
     def act(self) -> None:
@@ -73,22 +95,54 @@ class Hub:
                     self.journal.strike_votes(instruction)
                 case Finish():
                     self.jobs.finish(instruction)
+                case Audit(site, chunk):
+                    self.audits.request(site, chunk)
+                case CopyChanged():
+                    self.datasets.copy_changed(instruction)
+                case Dropped(key):
+                    self.datasets.dropped(key)
+        if self.placement.busy:
+            self.poke()
         if self.journal.dirty and not self._commit:
             self._commit = self.reactor.callLater(_COMMIT_SECONDS, self.commit)
 
-    def commit(self) -> None:
+    def commit(self) -> bool:
         if self._commit and self._commit.active():
             self._commit.cancel()
         self._commit = None
         self.jobs.note_progress()
-        self.journal.commit()
+        try:
+            self.journal.commit()
+        except sqlite3.OperationalError as error:
+            log.error("cannot write the catalog: {error}", error=error)
+            self._commit = self.reactor.callLater(_DISK_RETRY_SECONDS, self.commit)
+        return self._commit is None
+
+    async def sync(self, chunks: Iterable[DataChunk]) -> None:
+        """Make those of the chunks that are here survive a power cut."""
+        if self.durable:
+            await deferToThread(self.store.sync, [chunk.id for chunk in chunks])
+
+    def check_uploaded(self, chunks: Iterable[DataChunk], submitter: str) -> None:
+        for chunk in chunks:
+            collections = self.placement.released_to(submitter, chunk.id)
+            if any(c.kind is Kind.NAMED and c.members[chunk.id] == chunk for c in collections):
+                continue
+            if (
+                not collections
+                or not self.store.has(chunk.id)
+                or self.store.locate(chunk.id).length != chunk.size
+            ):
+                raise BitdewError(f"the chunk {chunk.id} was not uploaded")
+            self.placement.stored(MASTER, chunk.id)
 
     def _send(self, to: str, message: Message) -> None:
         if to != MASTER:
             if session := self.sessions.get(to):
                 session.send(message)
         elif isinstance(message, Evict):
-            for data_id in message.ids:
+            # A restart must know who else has what goes now; failing that, it tidies up itself.
+            for data_id in message.ids if self.commit() else ():
                 self.store.remove(data_id)
         elif isinstance(message, Fetch):
             for chunk in message.chunks:
@@ -98,7 +152,7 @@ class Hub:
         try:
             await self.gatherer.obtain(chunk)
         except Unavailable:
-            self.placement.lost(MASTER, chunk.id)
+            self.placement.failed(MASTER, chunk.id, self.now())
         except OSError as error:
             log.error("cannot write to {root}: {error}", root=self.store.root, error=error)
             self.reactor.callLater(_DISK_RETRY_SECONDS, self._send, MASTER, Fetch([chunk]))
@@ -110,21 +164,24 @@ class Hub:
     async def _collect(self, chunk: DataChunk) -> None:
         """Copy data from a volunteer, striking off each supposed holder that does not deliver."""
         source = whole(chunk.id)
-        while site := next(iter(self.placement.holders(source)), None):
+        while holders := self.placement.holders(source):
+            site = MASTER if MASTER in holders else choice(holders)
             try:
                 if site not in self.sessions:
                     raise Unavailable
                 await self.sessions[site].download(chunk)
             except Unavailable:
-                self.scheduler.withheld(site, source)
+                self.scheduler.withheld(site, source, self.now())
                 self.poke()
                 continue
-            if not self.placement.owners(source):
-                self.store.remove(source)  # its job ended meanwhile
-                break
-            self.scheduler.relayed(source, self.store.locate(chunk.id).length)
-            if chunk.id == source:
-                self.placement.stored(MASTER, source)
-                self.poke()
+            self.took_in(chunk)
             return
         raise Unavailable
+
+    def took_in(self, chunk: DataChunk) -> None:
+        source = whole(chunk.id)
+        if source in self.placement.holdings.data:
+            self.scheduler.relayed(source, self.store.locate(chunk.id).length)
+        if chunk.id == source or source not in self.placement.holdings.data:
+            self.placement.stored(MASTER, source)  # evicts it if its job has ended meanwhile
+        self.poke()

@@ -1,18 +1,17 @@
 """Jobs from admission to their stored output, and back again after a restart."""
 
 import secrets
+import sqlite3
 import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from msgspec import msgpack, structs
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.threads import deferToThread
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from bitdew import limits
-from bitdew.data.names import DataChunk
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Certify, Submission
 from bitdew.store import items
@@ -26,14 +25,17 @@ from master.core.instructions import Finish
 if TYPE_CHECKING:
     from master.hub import Hub
 
+_STUCK_TICKS = 5
+_DISK_RETRY_SECONDS = 1
+
 log = Logger()
 
 
 class Jobs:
-    def __init__(self, hub: "Hub", identity: Identity, *, durable: bool) -> None:
+    def __init__(self, hub: "Hub", identity: Identity) -> None:
         self._hub = hub
         self._identity = identity
-        self._durable = durable
+        self._stuck = Counter[str]()
         self._signed: dict[str, OpenJob] = {}
         self._finishing: dict[str, JobStatus] = {}
         self._waiting: defaultdict[str, list[Deferred[None]]] = defaultdict(list)
@@ -44,9 +46,12 @@ class Jobs:
         submission = structs.replace(submission, spec=spec)
         _check_shape(submission)
         chunks = set(submission.chunks)
-        self._check_uploaded(chunks, submitter)
-        await self._sync(chunks)
-        self._check_uploaded(chunks, submitter)
+        hub.check_uploaded(chunks, submitter)
+        await hub.sync(chunks)
+        hub.check_uploaded(chunks, submitter)
+        if any(hub.datasets.is_private(chunk, submitter) for chunk in submission.input_chunks):
+            spec = structs.replace(spec, certify=Certify.TRUSTED)
+            submission = structs.replace(submission, spec=spec)
         record = JobStatus(
             id=spec.id,
             name=spec.name,
@@ -56,11 +61,9 @@ class Jobs:
             quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
             submitted=time.time(),
         )
-        hub.journal.add_job(record, submission)
-        hub.journal.commit()
+        with hub.journal.at_once():
+            hub.journal.add_job(record, submission)
         self._start(submission, record)
-        for chunk in chunks:
-            hub.placement.stored(MASTER, chunk.id)
         hub.poke()
         log.info("job {id} ({name}) from {who}", id=spec.id, name=spec.name, who=submitter)
         return self.status(spec.id) or record
@@ -115,8 +118,8 @@ class Jobs:
     def forget(self, job: str) -> None:
         if job in self._signed:
             raise BitdewError(f"job {job} is still running: cancel it first")
-        self._hub.journal.forget_job(job)
-        self._hub.journal.commit()
+        with self._hub.journal.at_once():
+            self._hub.journal.forget_job(job)
         self._hub.placement.drop(output_key(job))
         self._hub.poke()
 
@@ -126,16 +129,29 @@ class Jobs:
 
     def finish(self, finish: Finish) -> None:
         self._finishing[finish.status.id] = structs.replace(finish.status, state=JobState.RUNNING)
-        Deferred.fromCoroutine(self._release(finish)).addErrback(
-            lambda failure: log.failure("cannot record the end of a job", failure)
-        )
+        Deferred.fromCoroutine(self._release(finish))
+
+    def fail_the_stuck(self) -> None:
+        """For a private grid, which no other host will ever join."""
+        stuck = Counter[str]()
+        for job in self._hub.scheduler.jobs.values():
+            if not job.running and (waiting := self._hub.scheduler.status(job, 0).waiting):
+                stuck[job.spec.id] = self._stuck[job.spec.id] + 1
+                if stuck[job.spec.id] > _STUCK_TICKS:
+                    job.failure = f"it cannot go on with the hosts of this local grid: {waiting}"
+        self._stuck = stuck
 
     async def _release(self, finish: Finish) -> None:
         status = finish.status
-        if finish.output:
-            await self._sync(finish.output.chunks)
-        self._hub.journal.update_job(status, finish.output)
-        self._hub.journal.commit()
+        while True:
+            try:
+                await self._hub.sync(finish.output.chunks if finish.output else ())
+                self._hub.journal.update_job(status, finish.output)
+                self._hub.journal.commit()
+                break
+            except (OSError, sqlite3.OperationalError) as error:
+                self._finishing[status.id].waiting = f"waiting for the master's disk: {error}"
+                await deferLater(self._hub.reactor, _DISK_RETRY_SECONDS)
         del self._finishing[status.id], self._signed[status.id]
         # Only now may the job's input go: a restart before this point would have needed it.
         self._hub.scheduler.release(status.id)
@@ -148,17 +164,6 @@ class Jobs:
         spec = msgpack.encode(submission.spec)
         self._signed[record.id] = OpenJob(spec, self._identity.sign(Purpose.JOB, spec))
         self._hub.scheduler.submit(submission, record, self._hub.now())
-
-    async def _sync(self, chunks: Iterable[DataChunk]) -> None:
-        if self._durable:
-            await deferToThread(self._hub.store.sync, [chunk.id for chunk in chunks])
-
-    def _check_uploaded(self, chunks: set[DataChunk], submitter: str) -> None:
-        store, placement = self._hub.store, self._hub.placement
-        for chunk in chunks:
-            readable = placement.released_to(submitter, chunk.id) and store.has(chunk.id)
-            if not readable or store.locate(chunk.id).length != chunk.size:
-                raise BitdewError(f"the job needs the chunk {chunk.id}, which was not uploaded")
 
 
 def _check_shape(submission: Submission) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.protocol import Factory, Protocol, connectionDone
-from twisted.protocols.tls import TLSMemoryBIOFactory
+from twisted.protocols.tls import BufferingTLSTransport, TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 
 from bitdew.errors import BitdewError
@@ -15,6 +15,7 @@ from bitdew.wire.addresses import Address
 
 _HANDSHAKE_SECONDS = 20
 _BACKLOG = 4096
+_SOCKET_BYTES = 384 << 10
 
 
 def bind(address: Address) -> socket.socket:
@@ -34,12 +35,20 @@ class _Switch(Protocol):
         self._reactor = reactor
         self._choose = choose
         self._chosen: Any = None
+        self._records: list[bytes] = []
 
     def connectionMade(self) -> None:
         self.transport.transport.setTcpNoDelay(True)
+        self.transport.transport.bufferSize = self.transport.transport.SEND_LIMIT = _SOCKET_BYTES
         self._deadline = self._reactor.callLater(_HANDSHAKE_SECONDS, self.transport.abortConnection)
 
     def dataReceived(self, data: bytes) -> None:
+        self._records.append(data)
+
+    def flush(self) -> None:
+        if not self._records:
+            return
+        data, self._records = b"".join(self._records), []
         if self._chosen is None:
             self._deadline.cancel()
             self._chosen = self._choose(self.transport.negotiatedProtocol, self.transport.getPeer())
@@ -48,9 +57,19 @@ class _Switch(Protocol):
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         if self._chosen:
+            self.flush()
             self._chosen.connectionLost(reason)
         elif self._deadline.active():
             self._deadline.cancel()
+
+
+class _Secured(BufferingTLSTransport):
+    """Hands on all the TLS records of one read together: each is only 16 KiB."""
+
+    def dataReceived(self, data: bytes) -> None:
+        switch: Any = self.wrappedProtocol
+        super().dataReceived(data)  # type: ignore[no-untyped-call]
+        switch.flush()
 
 
 def listen(
@@ -65,6 +84,7 @@ def listen(
 
     switches = Factory.forProtocol(lambda: _Switch(reactor, choose))
     factory = TLSMemoryBIOFactory(server, False, switches, reactor)
+    factory.protocol = _Secured
     with bound:
         bound.setblocking(False)
         reactor.adoptStreamPort(bound.fileno(), bound.family, factory)

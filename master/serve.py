@@ -18,11 +18,12 @@ from bitdew.wire import credentials, daemon, tls
 from bitdew.wire.addresses import Address
 from certify.keys import Identity
 from master import listener
+from master.api.datasets import DatasetCalls
 from master.api.jobs import DataCalls, JobCalls
 from master.api.members import MemberCalls
 from master.api.web import Site
 from master.catalog.journal import Journal
-from master.catalog.members import OPERATOR, Member, Members
+from master.catalog.members import OPERATOR, UPTIME_SECONDS, Member, Members
 from master.catalog.schema import open_catalog
 from master.core.hosts import MASTER
 from master.hub import Hub
@@ -31,6 +32,7 @@ from master.session import Session
 from master.settings import OWN_SLOTS, Settings
 
 _TICK_SECONDS = 1
+_PARTIAL_SECONDS = 3600
 
 log = Logger()
 
@@ -74,14 +76,18 @@ class Master:
         settings, journal = self._settings, Journal(self._db)
         bound = listener.bind(settings.listen)
         near, public = _addresses(bound, settings)
-        hub = Hub(reactor, self._store, journal, self._identity, durable=not settings.temporary)
+        hub = Hub(reactor, self._store, journal, self._identity, settings)
+        hub.scheduler.enrolled.update(m.name for m in self._members.hosts() if not m.banned)
+        hub.datasets.restore()
         hub.jobs.restore()
         for agent in self._agents:
             self._attach(agent, near)
         members = MemberCalls(
             hub, self._members, self._local.values(), public, self._identity.public
         )
-        site = Site(reactor, [DataCalls(hub), JobCalls(hub), members], self._authenticate)
+        local = {member.name: False for member in self._local.values() if not member.own}
+        datasets = DatasetCalls(hub, self._members, local)
+        site = Site(reactor, [DataCalls(hub), JobCalls(hub), datasets, members], self._authenticate)
         listener.listen(
             reactor, bound, self._tls, lambda: Session(hub, self._admit, settings.lease), site
         )
@@ -92,7 +98,11 @@ class Master:
                 raise BitdewError("the master's own agent did not start")
             await deferLater(reactor, 0.005)
         login = credentials.Login(
-            near, self._tls.pin, self._secrets.operator_token, str(self._store.root)
+            near,
+            self._tls.pin,
+            self._secrets.operator_token,
+            str(self._store.root),
+            settings.temporary,
         )
         if settings.temporary:
             print(msgspec.json.encode(login).decode(), flush=True)
@@ -101,13 +111,21 @@ class Master:
             log.info(
                 "listening on {public}, with state in {home}", public=public, home=settings.home
             )
+        LoopingCall(hub.audits.spot_check).start(settings.spot_check, now=False)
+        LoopingCall(self._note_uptime, hub).start(UPTIME_SECONDS, now=False)
         ticking: Deferred[Any] = LoopingCall(self._tick, hub).start(_TICK_SECONDS, now=False)
         await ticking
 
     def _tick(self, hub: Hub) -> None:
         hub.tick()
+        if self._settings.temporary:
+            hub.jobs.fail_the_stuck()
         for agent in self._agents:
             agent.revive()
+
+    def _note_uptime(self, hub: Hub) -> None:
+        self._members.note_online(list(hub.sessions))
+        hub.store.drop_stale_partials(_PARTIAL_SECONDS)
 
     def _attach(self, agent: LocalAgent, address: Address) -> None:
         identity, own = Identity(), agent.name == OWN_SLOTS
@@ -122,7 +140,7 @@ class Master:
         store = str(self._store.root) if own else None
         agent.attach(
             credentials.Membership(
-                address, self._tls.pin, self._identity.public, identity.seed, store
+                address, self._tls.pin, self._identity.public, identity.seed, store, nearby=True
             )
         )
 

@@ -9,11 +9,12 @@ from twisted.internet.protocol import connectionDone
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from bitdew.data.names import DataChunk, is_valid
+from bitdew.data.names import DataChunk, is_valid, whole
 from bitdew.errors import printable
 from bitdew.store.items import CorruptError
 from bitdew.wire import messages as m
 from bitdew.wire import tls
+from bitdew.wire.addresses import Address, plain_ip
 from bitdew.wire.api import LogEntry
 from bitdew.wire.framing import ProtocolError
 from bitdew.wire.transfers import Export, Link, Unavailable
@@ -23,6 +24,9 @@ from master.catalog.members import Member
 from master.core.hosts import MASTER, Host
 from master.core.scheduler import FalseClaim
 from master.hub import Hub
+from master.introductions import Contact
+
+_PROOF_SECONDS = 60
 
 log = Logger()
 
@@ -38,6 +42,9 @@ class Session(Link):
         self._admit = admit
         self._lease = lease
         self._key = b""
+        self._contact: Contact | None = None
+        self._inventory: set[str] | None = set()
+        self._challenges: dict[bytes, Deferred[bytes]] = {}
         self.host: Host | None = None
 
     def handle(self, message: Any) -> None:
@@ -51,23 +58,75 @@ class Session(Link):
                 self._report(host, message)
             case m.Abandon() if host:
                 hub.scheduler.abandon(host, message.run, message.excuse, printable(message.reason))
-            case m.Have() if host:
-                for data_id in () if host.own else message.ids:
-                    hub.placement.stored(host.site, data_id)
-            case m.Lack() if host:
-                for data_id in () if host.own else message.ids:
-                    hub.placement.lost(host.site, data_id)
+            case _ if host and self._contact:
+                self._handle_data(host, self._contact, message)
+            case m.Have() | m.Room() if host:
+                pass  # the master's own slots work in its store, which it knows
             case _:
                 raise ProtocolError(f"{type(message).__name__} is out of place")
         hub.poke()
 
-    async def provide(self, data_id: str) -> Export | None:
-        chunk = self.host and self._hub.placement.grant(self.host.site, data_id)
-        if not chunk or not self.host:
+    def _handle_data(self, host: Host, contact: Contact, message: Any) -> None:
+        hub, placement = self._hub, self._hub.placement
+        match message:
+            case m.Have():
+                for data_id in message.ids:
+                    # Until the list is whole, the host's copies would all look spare.
+                    if self._inventory is not None and data_id in placement.holdings.data:
+                        self._inventory.add(data_id)
+                    else:
+                        placement.stored(host.name, data_id)
+            case m.Room():
+                for data_id in self._inventory or ():
+                    placement.stored(host.name, data_id)
+                self._inventory = None
+                placement.room_reported(host, message.free)
+            case m.Lack():
+                for data_id in message.ids:
+                    placement.failed(host.name, data_id, hub.now())
+            case m.Locate():
+                for data_id in message.ids:
+                    self.send(hub.introductions.locate(contact, data_id))
+            case m.Summon():
+                hub.introductions.summon(contact, message)
+            case m.Tunnel() | m.TunnelEnd():
+                contact.forwarder.forward(message)
+            case m.Suspect():
+                chunk = placement.grant(host.name, message.id)
+                if chunk and message.holder in placement.holders(whole(chunk.id)):
+                    hub.audits.request(message.holder, chunk)
+            case m.Relayed():
+                if chunk := placement.grant(host.name, message.id):
+                    hub.scheduler.relayed(whole(chunk.id), min(message.size, chunk.size))
+            case m.Proof():
+                self._answer(message.nonce, message.digest)
+            case _:
+                raise ProtocolError(f"{type(message).__name__} is out of place")
+
+    async def provide(self, request: m.Get) -> Export | None:
+        host = self.host
+        chunk = host and self._hub.placement.grant(host.site, request.id)
+        if not chunk or not host:
             raise Unavailable
-        own = self.host.own
         await self._hub.gatherer.obtain(chunk)
-        return None if own else self.store.export(data_id)
+        return None if host.own else self.store.export(request.id)
+
+    async def challenge(self, data_id: str, nonce: bytes) -> bytes:
+        """The host's proof that it holds a chunk; empty if it gives none in time."""
+        if not self.open:
+            return b""
+        answer: Deferred[bytes] = Deferred()
+        self._challenges[nonce] = answer
+        timer = self.reactor.callLater(_PROOF_SECONDS, self._answer, nonce, b"")
+        self.send(m.Prove(data_id, nonce))
+        digest = await answer
+        if timer.active():
+            timer.cancel()
+        return digest
+
+    def _answer(self, nonce: bytes, digest: bytes) -> None:
+        if answer := self._challenges.pop(nonce, None):
+            answer.callback(digest)
 
     def drop(self, reason: str, *, final: bool = False) -> None:
         super().drop(reason, final=final)
@@ -81,7 +140,11 @@ class Session(Link):
         if host := self.host:
             self.host = None
             del self._hub.sessions[host.name]
-            self._hub.scheduler.host_down(host)
+            self._hub.scheduler.host_down(host, self._hub.now())
+            if self._contact:
+                self._hub.introductions.leave(self._contact)
+            for nonce in list(self._challenges):
+                self._answer(nonce, b"")
             self._hub.act()  # what was meant for this connection must not reach the next
             log.info("{name} is offline: {why}", name=host.name, why=self.parting)
 
@@ -110,9 +173,16 @@ class Session(Link):
             trusted=member.trusted,
             own=member.own,
             reserved=member.reserved,
+            uptime=member.uptime,
         )
         self.greet(self._lease)
-        self.send(m.Welcome(member.name, self._lease))
+        peer = self.transport.getPeer()
+        seen_as = Address(str(plain_ip(peer.host)), peer.port)
+        if hello.door and not member.own:
+            self._contact = Contact(self, member.name, hello.door, seen_as)
+            self._hub.introductions.arrive(self._contact)
+        ticket_key = self._contact.ticket_key if self._contact else b""
+        self.send(m.Welcome(member.name, self._lease, ticket_key, seen_as.host))
         self._hub.sessions[member.name] = self
         self._hub.scheduler.host_up(self.host)
         log.info("{name} is online with {slots} slots", name=member.name, slots=hello.slots)
@@ -155,7 +225,7 @@ class Session(Link):
     async def _count_once_shown(self, host: Host, claim: Claim) -> None:
         """Naming another submitter's data as a result must not make it readable."""
         try:
-            await self.download(DataChunk(claim.outcome.output, claim.outcome.size))
+            await self.download(DataChunk(claim.outcome.output, claim.outcome.size), resume=False)
             if self.host is host:
                 self._count(host, claim, [host.site, MASTER])
         except (Unavailable, OSError, ProtocolError):

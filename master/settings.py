@@ -16,6 +16,8 @@ class Settings:
     slots: int
     volunteers: int
     lease: float
+    grace: float
+    spot_check: float
     temporary: bool
     """Serve the process that started us, and end with it."""
 

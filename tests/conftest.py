@@ -27,6 +27,8 @@ def private_homes(tmp_path, monkeypatch):
     """No test may touch the state of the person who runs it."""
     monkeypatch.setenv("BITDEW_HOME", str(tmp_path / "master"))
     monkeypatch.setenv("BITDEW_VOLUNTEER_HOME", str(tmp_path / "volunteer"))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="session")

@@ -8,19 +8,19 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.logger import Logger
 
 from bitdew import limits
-from bitdew.data.names import DataChunk, part_of
 from bitdew.jobs.spec import JobSpec
 from bitdew.store.disk import Store
 from bitdew.wire import messages as m
 from bitdew.wire.credentials import Membership
 from bitdew.wire.framing import ProtocolError
-from bitdew.wire.gathering import Gatherer
-from bitdew.wire.transfers import Link, Unavailable
+from bitdew.wire.transfers import Link
 from certify.keys import ForgedError, Identity, Purpose, verify
 from certify.receipts import Claim, Receipt
+from volunteer.fetching import Fetcher
+from volunteer.keeping import Keeper
+from volunteer.options import Options
 from volunteer.processes import ProcessPool
 from volunteer.runner import CannotRun, Finished, Runner
-from volunteer.slices import Slices
 
 _CLAIMS_PER_REPORT = 16
 
@@ -28,36 +28,31 @@ log = Logger()
 
 
 class Agent:
-    def __init__(
-        self, reactor: Any, membership: Membership, home: Path, slots: int, env: dict[str, str]
-    ) -> None:
+    def __init__(self, reactor: Any, membership: Membership, home: Path, options: Options) -> None:
         self.reactor = reactor
         self.membership = membership
         self.identity = Identity(membership.seed)
-        self.slots = slots
-        self._shares_store = membership.store is not None
+        self.options = options
         self.store = Store(Path(membership.store) if membership.store else home / "store")
-        if not self._shares_store:
-            self.store.sweep()
-        self.pool = ProcessPool(reactor, home / "tasks", slots, env)
-        self._gatherer = Gatherer(self.store, self._download)
-        self._runner = Runner(self.store, self._gatherer, self.pool, slots)
-        self._slices = Slices(None if self._shares_store else self.store)
+        self.keeper = Keeper(self.store, options.disk, shared=membership.store is not None)
+        self.pool = ProcessPool(reactor, home / "tasks", options.slots, options.env)
+        self._runner = Runner(self.store, self.keeper.gatherer, self.pool, options.slots)
+        self._slices = self.keeper.slices
         self._link: Link | None = None
         self._jobs: dict[str, JobSpec] = {}
         self._runs: dict[int, tuple[str, Deferred[None]]] = {}
         self._unreported: list[tuple[Claim, Finished]] = []
 
-    def connected(self, link: Link) -> None:
+    def connected(self, link: Link, fetcher: Fetcher | None) -> None:
         self._link = link
-        for page in m.pages([] if self._shares_store else list(self.store.inventory())):
-            link.send(m.Have(page))
+        self.keeper.connected(link, fetcher)
 
     def disconnected(self) -> None:
         self._link = None
         self._unreported.clear()
         for job in {*self._jobs, *self._slices.jobs}:
             self._close(job)
+        self.keeper.disconnected()
 
     def handle(self, message: Any) -> None:
         match message:
@@ -73,13 +68,8 @@ class Agent:
             case m.Cancel():
                 if message.run in self._runs:
                     self._runs[message.run][1].cancel()
-            case m.Fetch():
-                self._slices.hold(message.job, message.chunks)
-                for chunk in message.chunks:
-                    Deferred.fromCoroutine(self._fetch(chunk))
-            case m.Evict() if not self._shares_store:
-                for data_id in message.ids:
-                    self.store.remove(data_id)
+            case m.Fetch() | m.Evict() | m.Located() | m.Prove() if not self.keeper.shared:
+                self.keeper.handle(message)
             case _:
                 raise ProtocolError(f"{type(message).__name__} is out of place")
 
@@ -111,7 +101,9 @@ class Agent:
     async def _run(self, assign: m.Assign) -> None:
         self._slices.hold(assign.task.job, assign.task.inputs)
         try:
-            finished = await self._runner.run(self._jobs[assign.task.job], assign.task)
+            finished = await self._runner.run(
+                self._jobs[assign.task.job], assign.task, assign.rivals
+            )
         except CancelledError:
             return
         except CannotRun as error:
@@ -130,28 +122,10 @@ class Agent:
             inline = {
                 claim.outcome.output: self.store.path(claim.outcome.output).read_bytes()
                 for claim, _ in batch
-                if not self._shares_store
+                if not self.keeper.shared
                 and not claim.outcome.failed
                 and claim.outcome.size <= limits.INLINE_BYTES
                 and self.store.has(claim.outcome.output)
             }
             logs = {claim.run: finished.log for claim, finished in batch if finished.log}
             self._send(m.Report(receipt, inline, logs))
-
-    async def _fetch(self, chunk: DataChunk) -> None:
-        answer: type[m.Have | m.Lack] = m.Have
-        try:
-            await self._gatherer.obtain(chunk)
-        except (Unavailable, OSError):
-            answer = m.Lack
-        if part_of(chunk.id) is None:
-            self._send(answer([chunk.id]))
-
-    async def _download(self, chunk: DataChunk) -> None:
-        if self._link is None:
-            raise Unavailable("not connected")
-        await self._link.download(chunk, shared_store=self._shares_store)
-        if part_of(chunk.id) is None:
-            self._send(m.Have([chunk.id]))
-        else:
-            self._slices.remove_if_unused(chunk.id)

@@ -1,5 +1,6 @@
 """The `bitdew-volunteer` command."""
 
+import ipaddress
 import os
 import socket
 import sys
@@ -10,6 +11,7 @@ import click
 from bitdew import commands, limits
 from bitdew.client.homes import volunteer_home
 from bitdew.errors import BitdewError
+from volunteer.options import Options
 
 _slots = click.option(
     "--slots",
@@ -27,7 +29,8 @@ def cli() -> None:
 
 @cli.command()
 @click.argument("invite")
-def join(invite: str) -> None:
+@click.option("--replace", is_flag=True, help="Leave the grid that this machine belongs to.")
+def join(invite: str, replace: bool) -> None:
     """Join the grid that INVITE comes from."""
     from bitdew.client.api import Api
     from bitdew.wire import credentials
@@ -35,13 +38,20 @@ def join(invite: str) -> None:
     from certify.keys import Identity
 
     parsed, identity, home = credentials.Invite.parse(invite), Identity(), volunteer_home()
+    path = home / credentials.MEMBERSHIP_FILE
+    if path.exists() and not replace:
+        current = credentials.load(path, credentials.Membership)
+        if current.pin != parsed.pin:
+            raise BitdewError(
+                f"this machine belongs to {current.address}: add --replace to leave it"
+            )
     home.mkdir(mode=0o700, parents=True, exist_ok=True)  # before the invite is spent
     redemption = Redemption(parsed.secret, identity.public, socket.gethostname())
     admitted = Api(parsed.address, parsed.pin).call("POST", "/join", Admitted, redemption)
     membership = credentials.Membership(
         parsed.address, parsed.pin, admitted.master_key, identity.seed
     )
-    credentials.save(home / credentials.MEMBERSHIP_FILE, membership)
+    credentials.save(path, membership)
     commands.tell(f"Joined {parsed.address} as {admitted.name}. Start with: bitdew-volunteer run")
 
 
@@ -49,7 +59,27 @@ def join(invite: str) -> None:
 @_slots
 @commands.env_option
 @click.option("--always", is_flag=True, help="Work whether or not the machine is in use.")
-def run(slots: int, env: dict[str, str], always: bool) -> None:
+@click.option("--no-listen", is_flag=True, help="Only dial out; let no peer dial in.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port for peers.")
+@click.option("--no-relay", is_flag=True, help="Pass on no traffic between other hosts.")
+@click.option("--disk", type=commands.SIZE, help="The most that replicas may bring the store to.")
+@click.option(
+    "--allow-source",
+    multiple=True,
+    type=ipaddress.ip_network,
+    metavar="NETWORK",
+    help="A private network from which data may be fetched by URL.",
+)
+def run(
+    slots: int,
+    env: dict[str, str],
+    always: bool,
+    no_listen: bool,
+    port: int,
+    no_relay: bool,
+    disk: int | None,
+    allow_source: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...],
+) -> None:
     """Run tasks in the foreground until interrupted."""
     from bitdew.wire import credentials
 
@@ -57,7 +87,7 @@ def run(slots: int, env: dict[str, str], always: bool) -> None:
     path = home / credentials.MEMBERSHIP_FILE
     if not path.exists():
         raise BitdewError("this machine has not joined a grid: run `bitdew-volunteer join INVITE`")
-    _work(home, slots, env, path)
+    _work(home, Options(slots, env, not no_listen, port, not no_relay, disk, allow_source), path)
 
 
 @cli.command(hidden=True)
@@ -66,10 +96,10 @@ def run(slots: int, env: dict[str, str], always: bool) -> None:
 @commands.env_option
 def attach(home: Path, slots: int, env: dict[str, str]) -> None:
     """Work for the master that started this process, and end with it."""
-    _work(home, slots, env, None)
+    _work(home, Options(slots, env), None)
 
 
-def _work(home: Path, slots: int, env: dict[str, str], membership_file: Path | None) -> None:
+def _work(home: Path, options: Options, membership_file: Path | None) -> None:
     import msgspec
 
     from bitdew.wire import credentials, daemon
@@ -84,7 +114,7 @@ def _work(home: Path, slots: int, env: dict[str, str], membership_file: Path | N
         return
     with daemon.exclusive(home, "an agent"):
         daemon.run(
-            lambda reactor: stay_connected(Agent(reactor, membership, home, slots, env)),
+            lambda reactor: stay_connected(Agent(reactor, membership, home, options)),
             supervised=membership_file is None,
         )
 

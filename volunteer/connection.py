@@ -1,28 +1,37 @@
 """Keeps an agent connected to its master."""
 
 import random
+import socket
 import sys
+import uuid
+from hashlib import sha256
 from typing import Any
 
 from msgspec import msgpack
 from twisted.internet.defer import Deferred
-from twisted.internet.endpoints import HostnameEndpoint, connectProtocol, wrapClientTLS
 from twisted.internet.interfaces import IHandshakeListener
 from twisted.internet.protocol import connectionDone
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
+from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from bitdew.errors import BitdewError
 from bitdew.wire import messages as m
 from bitdew.wire import tls
+from bitdew.wire.addresses import Address
 from bitdew.wire.transfers import Export, Link
 from certify.keys import Purpose
 from volunteer.agent import Agent
+from volunteer.fetching import Fetcher
+from volunteer.peers import sockets
+from volunteer.peers.routes import Peers
 
+_CONNECT_SECONDS = 15
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 20
+_BEATS_PER_ROOM_REPORT = 8
 
 log = Logger()
 
@@ -30,11 +39,14 @@ log = Logger()
 @implementer(IHandshakeListener)
 class MasterLink(Link):
     decoder = msgpack.Decoder(m.FromMaster)
+    patience = float("inf")  # the master may first have to get the data itself
 
     def __init__(self, agent: Agent) -> None:
-        super().__init__(agent.reactor, agent.store)
+        super().__init__(agent.reactor, agent.keeper.store)
         self._agent = agent
         self._pinned = False
+        self._peers: Peers | None = None
+        self._beats = 0
         self.final = False
         self.closed: Deferred[None] = Deferred()
 
@@ -45,33 +57,87 @@ class MasterLink(Link):
             self.parting = "something else than the master that invited us answers there"
             self.abort()
             return
-        self.transport.transport.setTcpNoDelay(True)
         signature = agent.identity.sign(Purpose.HELLO, tls.channel_secret(self.transport))
         python = sys.version_info.major, sys.version_info.minor
+        door = None if agent.keeper.shared else self._open_door()
         self.send(
-            m.Hello(m.PROTOCOL_VERSION, agent.identity.public, signature, agent.slots, python)
+            m.Hello(
+                m.PROTOCOL_VERSION,
+                agent.identity.public,
+                signature,
+                agent.options.slots,
+                python,
+                door,
+            )
         )
 
     def handle(self, message: Any) -> None:
+        peers = self._peers
         if not self._pinned:
             self.abort()
         elif isinstance(message, m.Goodbye):
             self.parting, self.final = message.reason, message.final
             self.abort()
         elif isinstance(message, m.Welcome):
-            self.greet(message.lease)
-            log.info("connected as {name}", name=message.name)
-            self._agent.connected(self)
+            self._welcomed(message)
+        elif peers and isinstance(message, m.Dial | m.Gone):
+            peers.handle(message)
+        elif peers and isinstance(message, m.Tunnel | m.TunnelCredit | m.TunnelEnd):
+            peers.through_master.receive(message)
         else:
             self._agent.handle(message)
 
-    async def provide(self, data_id: str) -> Export | None:
-        return self.store.export(data_id)
+    async def provide(self, request: m.Get) -> Export | None:
+        return self.store.export(request.id)
+
+    def beat(self) -> None:
+        self._beats += 1
+        if self._beats % _BEATS_PER_ROOM_REPORT == 0:
+            self._agent.keeper.report_room()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self._agent.disconnected()
-        super().connectionLost(reason)
-        self.closed.callback(None)
+        self.open = False
+        try:
+            self._agent.disconnected()
+            if self._peers:
+                self._peers.close()
+        finally:
+            super().connectionLost(reason)
+            self.closed.callback(None)
+
+    def _open_door(self) -> m.Door:
+        options, here = self._agent.options, self.transport.getHost()
+        local, identity = Address(here.host, here.port), tls.Peer()
+        self._peers = Peers(self, identity, local, listen=options.listen, relay=options.relay)
+        machine = f"{socket.gethostname()} {uuid.getnode()}" if local.is_loopback else ""
+        token = sha256(self._agent.membership.pin + machine.encode()).digest()
+        return m.Door(identity.pin, local, bool(self._peers.door), options.relay, token)
+
+    def _welcomed(self, welcome: m.Welcome) -> None:
+        self.greet(welcome.lease)
+        log.info("connected as {name}", name=welcome.name)
+        fetcher = None
+        if peers := self._peers:
+            peers.ticket_key, peers.lease = welcome.ticket_key, welcome.lease
+            fetcher = Fetcher(self, peers, self._agent.options, welcome.seen_as)
+        self._agent.connected(self, fetcher)
+
+
+def _dial(agent: Agent) -> socket.socket:
+    address, local = agent.membership.address, Address("", agent.options.port)
+    proxy = None
+    if not agent.membership.nearby:
+        from bitdew.wire.proxies import proxy_for
+
+        proxy = proxy_for(address)
+    connection = sockets.connect(proxy.address if proxy else address, local, _CONNECT_SECONDS)
+    try:
+        if proxy:
+            proxy.tunnel(connection, address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 async def stay_connected(agent: Agent) -> None:
@@ -80,14 +146,15 @@ async def stay_connected(agent: Agent) -> None:
     reactor.addSystemEventTrigger(
         "before", "shutdown", lambda: Deferred.fromCoroutine(agent.pool.close())
     )
-    endpoint = wrapClientTLS(tls.Client(), HostnameEndpoint(reactor, *address))
-    pause, complaint = _FIRST_RETRY_SECONDS, ""
+    client, pause, complaint = tls.Client(), _FIRST_RETRY_SECONDS, ""
     while True:
         link = MasterLink(agent)
+        secure = TLSMemoryBIOFactory(client, True, sockets.making(link))
         try:
-            await connectProtocol(endpoint, link)
-        except Exception as error:
-            link.parting = str(error)
+            connection = await sockets.in_background(reactor, _dial, agent)
+            sockets.adopt(reactor, connection, secure)
+        except OSError as error:
+            link.parting = error.strerror or str(error)
         else:
             await link.closed
         if link.final:

@@ -79,6 +79,12 @@ class TaskProcess(ProcessProtocol):
             text = self._early_words[-half:]
         return text.decode(errors="replace")
 
+    def _last_words(self) -> str:
+        """The log, less our own frames in the interpreter's dying traceback."""
+        lines = self.take_log().replace(f"{self.home / 'code'}{os.sep}", "").splitlines()
+        ours = (f'  File "{Path(orders.__file__).parent}', '  File "<frozen', "Extension modules")
+        return "\n".join(line for line in lines if line and not line.startswith(ours))
+
     def kill(self) -> None:
         self.alive = False
         if self.transport.pid is not None:
@@ -116,7 +122,7 @@ class TaskProcess(ProcessProtocol):
             how = f"exited with {status.exitCode}"
             if status.signal:
                 how = f"was killed by a signal ({signal.strsignal(status.signal)})"
-            self._answer.errback(Crashed(f"the task's process {how}\n{self.take_log()}".strip()))
+            self._answer.errback(Crashed(f"the task's process {how}\n{self._last_words()}".strip()))
         self.transport.loseConnection()
         shutil.rmtree(self.home, ignore_errors=True)
         self.ended.callback(None)
@@ -125,7 +131,6 @@ class TaskProcess(ProcessProtocol):
 class ProcessPool:
     def __init__(self, reactor: Any, folder: Path, slots: int, env: dict[str, str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
         self._reactor = reactor
         self._folder = folder
         self._slots = slots
@@ -135,9 +140,9 @@ class ProcessPool:
         self._closed = False
         self._warm_up()
 
-    def acquire(self, job: str) -> TaskProcess:
+    def acquire(self, job: str, *, fresh: bool = False) -> TaskProcess:
         self._idle = [process for process in self._idle if process.alive]
-        for wanted in job, None:
+        for wanted in [None] if fresh else [job, None]:
             for process in reversed(self._idle):
                 if process.job == wanted:
                     self._idle.remove(process)
@@ -166,9 +171,12 @@ class ProcessPool:
     def _warm_up(self) -> None:
         self._idle = [process for process in self._idle if process.alive]
         missing = 0 if self._closed else self._slots - sum(p.alive for p in self._all)
-        self._idle += [self._spawn() for _ in range(missing)]
+        with suppress(OSError):  # a task that needs a process will meet this again, and say so
+            for _ in range(missing):
+                self._idle.append(self._spawn())
 
     def _spawn(self) -> TaskProcess:
+        self._folder.mkdir(parents=True, exist_ok=True)
         process = TaskProcess(self._reactor, self._folder, self._env)
         self._all.add(process)
         process.ended.addCallback(lambda _: self._all.remove(process))

@@ -1,6 +1,7 @@
 """Calls to a master over HTTPS, with its certificate pinned."""
 
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import Any, TypeVar
 import requests
 from msgspec import DecodeError, msgpack
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import HTTPError
 
 from bitdew import limits
 from bitdew.errors import BitdewError, Unreachable
 from bitdew.wire.addresses import Address
-from bitdew.wire.api import Problem
+from bitdew.wire.api import UPLOAD_TYPE, Problem
+from bitdew.wire.proxies import proxy_for
 
 _TIMEOUTS = (10, 300)
 
@@ -22,20 +25,47 @@ T = TypeVar("T")
 
 class _Pinned(HTTPAdapter):
     def __init__(self, pin: bytes) -> None:
-        self._pin = pin.hex()
+        # A context of our own spares each connection the loading of the system's authorities.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        self._options: dict[str, Any] = {"assert_fingerprint": pin.hex(), "ssl_context": context}
         super().__init__()
 
     def init_poolmanager(self, *args: Any, **options: Any) -> None:
-        super().init_poolmanager(*args, assert_fingerprint=self._pin, **options)
+        options |= self._options
+        super().init_poolmanager(*args, **options)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return super().proxy_manager_for(proxy, **options, **self._options)
+
+
+class _Chunks:
+    """A body that is sent a part at a time, and still has a length."""
+
+    def __init__(self, contents: list[bytes]) -> None:
+        self._parts = [part for content in contents for part in (len(content).to_bytes(4), content)]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._parts)
 
 
 class Api:
-    def __init__(self, address: Address, pin: bytes, token: str = "") -> None:
+    def __init__(
+        self, address: Address, pin: bytes, token: str = "", *, nearby: bool = False
+    ) -> None:
+        """A master that is `nearby`, on this machine, is never dialled through a proxy."""
         self.address = address
+        self._proxy = None if nearby else proxy_for(address)
         self._session = requests.Session()
         self._session.trust_env = False
         self._session.verify = False  # the pin takes the place of a certificate authority
         self._session.mount("https://", _Pinned(pin))
+        if self._proxy:
+            self._session.proxies = {"https": self._proxy.url}
         if token:
             self._session.headers["Authorization"] = f"Bearer {token}"
 
@@ -46,16 +76,24 @@ class Api:
     def send(self, method: str, path: str, body: object = None) -> None:
         self.call(method, path, type(None), body)
 
+    def upload(self, name: str, contents: list[bytes]) -> None:
+        self.send("POST", f"/uploads/{name}", _Chunks(contents))
+
     def download(self, path: str, target: Path) -> None:
         with self._request("GET", path, None) as response, target.open("wb") as file:
             file.writelines(response.iter_content(limits.MIB))
+
+    def read(self, path: str) -> bytes:
+        with self._request("GET", path, None) as response:
+            return bytes(response.raw.read())
 
     def close(self) -> None:
         self._session.close()
 
     @contextmanager
     def _request(self, method: str, path: str, body: object) -> Iterator[requests.Response]:
-        content = None if body is None else msgpack.encode(body)
+        content: Any = body if body is None or isinstance(body, _Chunks) else msgpack.encode(body)
+        headers = {"Content-Type": UPLOAD_TYPE} if isinstance(body, _Chunks) else {}
         if content and len(content) > limits.REQUEST_BYTES:
             raise BitdewError(
                 f"the request is larger than {limits.REQUEST_BYTES // limits.MIB} MiB: "
@@ -64,19 +102,24 @@ class Api:
         url = f"https://{self.address}{path}"
         try:
             with self._session.request(
-                method, url, data=content, timeout=_TIMEOUTS, stream=True
+                method, url, data=content, headers=headers, timeout=_TIMEOUTS, stream=True
             ) as response:
                 if not response.ok:
                     raise BitdewError(_problem(response))
                 yield response
-        except requests.RequestException as error:
+        except (requests.RequestException, HTTPError) as error:
             if "Fingerprints did not match" in str(error):
                 raise BitdewError(
                     f"the server at {self.address} is not the master that made this invite or login"
                 ) from None
+            if self._proxy and (
+                status := re.search(r"Tunnel connection failed: (\d+)", str(error))
+            ):
+                raise Unreachable(self._proxy.refusal(int(status[1]), self.address)) from None
             cause = re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)|(timed out)", str(error))
             why = (cause[1] or cause[2]) if cause else "the connection broke"
-            raise Unreachable(f"cannot reach the master at {self.address}: {why}") from None
+            route = f" through the proxy at {self._proxy.address}" if self._proxy else ""
+            raise Unreachable(f"cannot reach the master at {self.address}{route}: {why}") from None
 
 
 def _problem(response: requests.Response) -> str:

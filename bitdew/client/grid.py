@@ -1,17 +1,21 @@
 """The Python interface to a grid."""
 
 import os
+import tempfile
 import weakref
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
-from bitdew.client import homes, inputs, planning, shipping
-from bitdew.client.api import Api
+from bitdew.client import homes, inputs, planning, shipping, stored_inputs
 from bitdew.client.handles import Handle
 from bitdew.client.local import LocalMaster
+from bitdew.client.packing import Keep
 from bitdew.client.results import Result
-from bitdew.client.splitting import Chunking, Splitter, split_range
+from bitdew.client.splitting import Chunking, Cut, Splitter, split_range
+from bitdew.client.storage import Storage
 from bitdew.client.transport import Transport
+from bitdew.data.manifests import SCHEME, dataset_name
 from bitdew.errors import BitdewError
 from bitdew.jobs import codec
 from bitdew.jobs.job import Job, check_whole
@@ -23,7 +27,7 @@ PathLike = str | os.PathLike[str]
 Input = PathLike | range | Iterable[PathLike]
 
 
-class Grid:
+class Grid(Storage):
     """The grid that this user is logged in to; or, from `Grid.local`, a private one."""
 
     def __init__(self, _local: LocalMaster | None = None) -> None:
@@ -65,15 +69,12 @@ class Grid:
             self._transport = Transport(self._local.login)
         return self._transport
 
-    @property
-    def api(self) -> Api:
-        return self.transport.api
-
     def reconnect(self) -> None:
         if self._local and not self._local.alive:
             raise BitdewError("the local master has stopped")
-        if not self._local:  # a restarted master may have another port
-            self._transport = Transport(homes.current_login())
+        if not self._local and (login := homes.current_login()).pin == self.transport.pin:
+            self.api.close()  # a restarted master may have another port
+            self._transport = Transport(login)
 
     def run(
         self, job: Job | PathLike, *data: Input, progress: bool = True, **options: Any
@@ -99,10 +100,10 @@ class Grid:
         replica: int = 0,
     ) -> Handle:
         """Upload a job and its input, and return without waiting for it to run."""
-        check_whole("chunk_size", chunk_size, 1, 1 << 40)
-        check_whole("chunk_records", chunk_records, 1, 1 << 56)
-        check_whole("quorum", quorum, 2 if certify == "vote" else 1, MAX_QUORUM)
-        check_whole("replica", replica, 0, 1000)
+        chunk_size = check_whole("chunk_size", chunk_size, 1, 1 << 40)
+        chunk_records = check_whole("chunk_records", chunk_records, 1, 1 << 56)
+        quorum = check_whole("quorum", quorum, 2 if certify == "vote" else 1, MAX_QUORUM)
+        replica = check_whole("replica", replica, 0, 1000)
         if certify not in list(Certify):
             raise BitdewError(f"certify={certify!r} is not one of {', '.join(Certify)}")
         packed_params = codec.encode([dict(params or {})])
@@ -110,7 +111,9 @@ class Grid:
         numbers = data[0] if len(data) == 1 and isinstance(data[0], range) else None
         if not data:
             raise BitdewError("a job needs input: files, folders, globs or a range")
-        sources = inputs.expand(_paths(data)) if numbers is None else []
+        paths = _paths(data) if numbers is None else []
+        if any(self.stat(name).attributes.private for name in map(_stored_name, paths) if name):
+            certify = Certify.TRUSTED
 
         pool = self.api.call("GET", "/pool", PoolStatus)
         slots = pool.trusted_slots if certify == Certify.TRUSTED else pool.slots
@@ -118,7 +121,7 @@ class Grid:
         with self.transport.uploading() as upload:
             code = parcel.pack(upload.keep)
             if numbers is None:
-                cut = Splitter(parcel.job, sources, chunking, upload.keep).run()
+                cut = self._cut(parcel.job, paths, chunking, upload.keep)
             else:
                 cut = split_range(numbers, parcel.job, chunking)
         spec = JobSpec(
@@ -145,12 +148,32 @@ class Grid:
     def hosts(self) -> list[HostStatus]:
         return self.api.call("GET", "/hosts", list[HostStatus])
 
+    def _cut(self, job: Job, paths: list[PathLike], chunking: Chunking, keep: Keep) -> Cut:
+        names = list(map(_stored_name, paths))
+        manifests = {name: self.manifest(name) for name in names if name}
+        stored = [(name, manifests[name]) for name in names if name]
+        if len(stored) == len(paths) and stored_inputs.suits(job, stored, chunking):
+            return stored_inputs.cut(job, stored, chunking.slots, self.transport, keep)
+        with tempfile.TemporaryDirectory(prefix="bitdew-") as scratch:
+            sources = []
+            for number, (path, name) in enumerate(zip(paths, names, strict=True)):
+                if name:
+                    folder = Path(scratch, str(number))
+                    sources += stored_inputs.download(self.transport, name, manifests[name], folder)
+                else:
+                    sources += inputs.expand([path])
+            return Splitter(job, sources, chunking, keep).run()
+
+
+def _stored_name(path: PathLike) -> str | None:
+    return dataset_name(path) if isinstance(path, str) and path.startswith(SCHEME) else None
+
 
 def _paths(given: Iterable[Any]) -> list[PathLike]:
     paths: list[Any] = []
     for each in given:
         several = isinstance(each, Iterable) and not isinstance(each, str | bytes | range)
-        paths += each if several else [each]
+        paths.extend(each if several else [each])
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise BitdewError(f"inputs are paths, or a single range; not {path!r}")

@@ -59,7 +59,7 @@ class Handle:
         if status.state is JobState.FAILED:
             raise JobFailed(f"job {status.id} failed: {status.error}")
         output = self._grid.api.call("GET", f"{self._path}/output", DataCollection)
-        result = Result(self._grid.transport, status, output)
+        result = Result(self._grid.transport, status, output, self._grid)
         self._grid.results.add(result)
         return result
 

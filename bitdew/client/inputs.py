@@ -29,6 +29,7 @@ class Source(NamedTuple):
     path: Path
     size: int
     executable: bool
+    label: str = ""  # what to call it, if not by its path
 
     @classmethod
     def at(cls, path: Path) -> "Source":
@@ -40,7 +41,7 @@ class Source(NamedTuple):
 
     @property
     def name(self) -> str:
-        return printable(self.path.as_posix())
+        return self.label or printable(self.path.as_posix())
 
     @property
     def decompressor(self) -> str | None:
@@ -85,7 +86,18 @@ def _matches(pattern: Path) -> Iterator[Path]:
 
 
 def _is_data(path: Path) -> bool:
-    return not path.name.startswith((".", "_"))
+    return not is_hidden(path.name)
+
+
+def is_hidden(relative: str) -> bool:
+    """Whether reading a folder leaves this file out."""
+    return relative.startswith((".", "_")) or "/." in relative or "/_" in relative
+
+
+def is_plain_name(relative: str) -> bool:
+    """Whether a file of this name is read, and read as it is."""
+    suffix = "." + relative.rpartition(".")[2].lower()
+    return not (is_hidden(relative) or suffix in _DECOMPRESSORS or suffix in _ARCHIVES)
 
 
 def files_in(

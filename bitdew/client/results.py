@@ -30,7 +30,10 @@ def check_new_folder(folder: Path) -> None:
 class Result:
     """Iterates over the job's (key, value) pairs, any number of times."""
 
-    def __init__(self, transport: Transport, status: JobStatus, output: DataCollection) -> None:
+    def __init__(
+        self, transport: Transport, status: JobStatus, output: DataCollection, grid: object
+    ) -> None:
+        self._grid = grid  # a local grid stops when nothing refers to it
         self._transport = transport
         self._output = output
         self._kept: tempfile.TemporaryDirectory[str] | None = None
@@ -74,6 +77,8 @@ class Result:
 
     def _blocks(self, chunk: DataChunk) -> Iterator[Columns]:
         if chunk.size and self._kept:
+            if not Path(self._kept.name, chunk.id).exists():
+                raise BitdewError(f"job {self.status.id} was forgotten, and its output with it")
             yield from read_blocks(Span(str(Path(self._kept.name, chunk.id)), 0, chunk.size))
         elif chunk.size:
             with self._transport.opened(chunk) as span:

@@ -3,9 +3,10 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bitdew import limits
@@ -20,11 +21,15 @@ from bitdew.wire.credentials import Login
 
 _BATCH_BYTES = 4 * limits.MIB
 _BATCH_CHUNKS = 2000
+_READERS = 2
+_SENDERS = 3
 
 
 class Transport:
     def __init__(self, login: Login) -> None:
-        self.api = Api(login.address, login.pin, login.token)
+        self.api = Api(login.address, login.pin, login.token, nearby=bool(login.store))
+        self.pin = login.pin
+        self.durable = not login.temporary
         # Files that another user wrote into the store could not be removed by the master.
         root = Path(login.store) if login.store else None
         mine = root and root.exists() and (os.name != "posix" or root.stat().st_uid == os.getuid())
@@ -32,10 +37,31 @@ class Transport:
 
     @contextmanager
     def uploading(self) -> Iterator["Upload"]:
-        with ThreadPoolExecutor(1) as sender:
+        with ThreadPoolExecutor(_SENDERS) as sender:
             upload = Upload(self, sender)
             yield upload
             upload.finish()
+
+    def read_ahead(self, chunks: Iterable[DataChunk]) -> Iterator[bytes]:
+        """Each chunk's checked bytes, in order, while the next few are fetched."""
+        with ThreadPoolExecutor(_READERS) as readers:
+            pending: deque[Future[bytes]] = deque()
+            for chunk in chunks:
+                pending.append(readers.submit(self._read, chunk))
+                if len(pending) > _READERS:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    def _read(self, chunk: DataChunk) -> bytes:
+        if self.store:
+            with suppress(FileNotFoundError):
+                if DataChunk.of(content := self.store.path(chunk.id).read_bytes()) == chunk:
+                    return content
+        # The master checks its copy, and replaces a bad one, before it answers.
+        if DataChunk.of(content := self.api.read(f"/data/{chunk.id}")) != chunk:
+            raise BitdewError(f"the master sent wrong bytes for the chunk {chunk.id}")
+        return content
 
     @contextmanager
     def opened(self, chunk: DataChunk) -> Iterator[Span]:
@@ -54,7 +80,7 @@ class Transport:
 
 
 class Upload:
-    """Sends one batch while the caller cuts the next."""
+    """Sends a few batches while the caller cuts the next."""
 
     def __init__(self, transport: Transport, sender: ThreadPoolExecutor) -> None:
         self._transport = transport
@@ -62,7 +88,7 @@ class Upload:
         self._name = secrets.token_hex(8)
         self._batch: dict[DataChunk, bytes] = {}
         self._batch_bytes = 0
-        self._under_way: Future[None] | None = None
+        self._under_way: deque[Future[None]] = deque()
 
     def keep(self, content: bytes) -> DataChunk:
         chunk = DataChunk.of(content)
@@ -74,13 +100,17 @@ class Upload:
 
     def finish(self) -> None:
         self._hand_over()
-        assert self._under_way
-        self._under_way.result()
+        while self._under_way:
+            self._under_way.popleft().result()
+
+    def release(self) -> None:
+        """Let the master drop what nothing else has come to refer to."""
+        self._transport.api.send("DELETE", f"/uploads/{self._name}")
 
     def _hand_over(self) -> None:
-        if self._under_way:
-            self._under_way.result()
-        self._under_way = self._sender.submit(self._send, self._batch)
+        if len(self._under_way) >= _SENDERS:
+            self._under_way.popleft().result()
+        self._under_way.append(self._sender.submit(self._send, self._batch))
         self._batch, self._batch_bytes = {}, 0
 
     def _send(self, batch: dict[DataChunk, bytes]) -> None:
@@ -89,6 +119,6 @@ class Upload:
         wanted = {chunk.id: content for chunk, content in batch.items() if chunk.id in lacking}
         if store:
             for data_id, content in wanted.items():
-                store.put(content, data_id)
+                store.add([content], data_id, self._transport.durable)
         elif wanted:
-            api.send("POST", f"/uploads/{self._name}", list(wanted.values()))
+            api.upload(self._name, list(wanted.values()))

@@ -1,18 +1,16 @@
 """Writes the pieces of a split back out as files."""
 
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import BinaryIO
 
 from bitdew import limits
-from bitdew.errors import BitdewError
+from bitdew.data.manifests import check_relative
 from bitdew.jobs.spec import Piece
 
 
 def extract(stream: BinaryIO, piece: Piece, folder: Path, name: str) -> Path:
     """Write the stream's next piece to `name`, which has to stay inside `folder`."""
-    for flavour in PurePosixPath(name), PureWindowsPath(name):
-        if flavour.root or ".." in flavour.parts or not flavour.parts or Path(name).drive:
-            raise BitdewError(f"{name!r} is not a safe file name")
+    check_relative(name)
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:

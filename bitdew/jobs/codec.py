@@ -190,7 +190,8 @@ def _unpack_int(content: bytes) -> int:
 
 
 def _pack_array(array: Any) -> list[Any]:
-    if array.dtype.kind not in _NUMPY_KINDS:
+    # Long doubles differ between CPUs, and their padding even between runs.
+    if array.dtype.kind not in _NUMPY_KINDS or array.dtype.char in "gG":
         raise BitdewError(f"cannot encode a NumPy array of dtype {array.dtype}")
     return [array.dtype.str, array.shape, array.tobytes()]
 

@@ -2,13 +2,15 @@
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from numbers import Integral
+from typing import Any, TypeVar
 
 from bitdew import limits
 from bitdew.errors import BitdewError
 
 READERS = ("lines", "byte_lines", "text", "csv", "jsonl", "files")
 
+Whole = TypeVar("Whole", int, int | None)
 Pairs = Iterable[tuple[Any, Any]]
 
 
@@ -46,10 +48,10 @@ class Job:
             "".encode(encoding)
         except (LookupError, TypeError, ValueError):
             raise BitdewError(f"encoding={encoding!r} is not a known text encoding") from None
-        check_whole("partitions", partitions, 1, limits.PARTITIONS)
-        check_whole("fan_in", fan_in, 2, limits.FAN_IN)
-        check_whole("skip_bad", skip_bad, 0, 100_000)
-        check_whole("header_line", header_line, 1, 1000)
+        partitions = check_whole("partitions", partitions, 1, limits.PARTITIONS)
+        fan_in = check_whole("fan_in", fan_in, 2, limits.FAN_IN)
+        skip_bad = check_whole("skip_bad", skip_bad, 0, 100_000)
+        header_line = check_whole("header_line", header_line, 1, 1000)
         self.map = map
         self.combine = combine
         self.reduce = reduce
@@ -67,6 +69,10 @@ class Job:
         return self.sort or self.combine is not None or self.reduce is not None
 
 
-def check_whole(name: str, value: int | None, low: int, high: int) -> None:
-    if value is not None and (type(value) is not int or not low <= value <= high):
+def check_whole(name: str, value: Whole, low: int, high: int) -> Whole:
+    """The value as a plain int, or None."""
+    if value is None:
+        return value
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
         raise BitdewError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+    return int(value)

@@ -21,7 +21,7 @@ class Certify(StrEnum):
 
 
 class CsvLayout(Struct, frozen=True, array_like=True):
-    delimiter: str
+    delimiter: str  # followed by a space if spaces after it are to be skipped
     columns: tuple[str, ...]
 
 
@@ -42,6 +42,11 @@ class Split(Struct, frozen=True, array_like=True):
     pieces: tuple[Piece, ...] = ()
     layouts: tuple[CsvLayout, ...] = ()
     numbers: tuple[int, int, int] | None = None
+
+    def __str__(self) -> str:
+        if self.numbers and (numbers := range(*self.numbers)):
+            return f"records {numbers[0]} to {numbers[-1]}"
+        return ", ".join(f"{piece.source} from line {piece.line}" for piece in self.pieces[:3])
 
 
 class Plan(Struct, frozen=True):

@@ -55,7 +55,7 @@ class Worker:
             outcome = execution.run(self._home / orders.OUTPUT_FILE)
         except Exception as error:
             cause = error if isinstance(error, BitdewError) else f"{type(error).__name__}: {error}"
-            return Answer(declined=printable(str(cause)))
+            return Answer(declined=printable(str(cause).replace(f"{self._code}{os.sep}", "")))
         finally:
             if any(self._scratch.iterdir()):
                 shutil.rmtree(self._scratch)
@@ -101,7 +101,7 @@ def main() -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     sys.stdout = sys.stderr  # one buffer, so that lines keep their order
-    faulthandler.enable()
+    faulthandler.enable(all_threads=False)
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
     worker, decoder = Worker(home), msgpack.Decoder(Order)

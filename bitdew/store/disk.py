@@ -3,24 +3,41 @@
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bitdew.data import names
 from bitdew.store import items
-from bitdew.store.spans import Span
+from bitdew.store.spans import Span, hash_span
+
+_TRUST_SECONDS = 600
+_REMEMBERED_CHECKS = 100_000
 
 
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._incoming = root / "incoming"
-        self._incoming.mkdir(parents=True, exist_ok=True)
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._incoming.mkdir(exist_ok=True)
+        self._checked: dict[str, tuple[int, float]] = {}  # the file's date, and when
 
     def temporary(self) -> Path:
         """A fresh path on the store's file system, to fill and then `admit`."""
         return self._incoming / secrets.token_hex(12)
+
+    def partial(self, data_id: str) -> Path:
+        """Where a download builds up, so that another attempt can go on from there."""
+        self.path(data_id)
+        return self._incoming / f"{data_id}.part"
+
+    def drop_stale_partials(self, age: float) -> None:
+        for path in self._incoming.glob("*.part"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > age:
+                    path.unlink()
 
     def admit(self, path: Path, data_id: str) -> None:
         """Move a file in if it is what `data_id` names. It is gone from `path` either way."""
@@ -31,15 +48,46 @@ class Store:
             path.unlink(missing_ok=True)
 
     def put(self, content: bytes, data_id: str) -> None:
-        path = self.temporary()
-        try:
-            path.write_bytes(content)
+        with self._written([content]) as path:
             self.admit(path, data_id)
-        finally:
-            path.unlink(missing_ok=True)
+
+    def add(self, pieces: Iterable[bytes | memoryview], data_id: str, to_sync: bool) -> None:
+        """Like `put`, for bytes whose name the caller has just computed."""
+        with self._written(pieces) as path:
+            if to_sync and hasattr(os, "posix_fadvise"):
+                with path.open("rb") as file:  # this starts the writing that `sync` will wait for
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._install(path, data_id)
 
     def has(self, data_id: str) -> bool:
         return self.path(names.whole(data_id)).exists() or self.path(data_id).exists()
+
+    def has_intact(self, data_id: str, *, recheck: bool = False) -> bool:
+        """Like `has`, but a chunk that was not checked lately is checked, and removed if rotten."""
+        if len(data_id) > 64:  # items and slices live only as long as a job
+            return self.has(data_id)
+        path = self.path(data_id)
+        try:
+            written, checked = self._checked.get(data_id, (0, 0.0))
+            if (
+                recheck
+                or written != path.stat().st_mtime_ns
+                or time.monotonic() - checked > _TRUST_SECONDS
+            ):
+                items.verify(path, data_id)
+                self._note_checked(data_id)
+        except FileNotFoundError:
+            return False
+        except items.CorruptError:
+            path.unlink(missing_ok=True)
+            return False
+        return True
+
+    def prove(self, data_id: str, nonce: bytes) -> bytes:
+        """What only a holder of the chunk can say; nothing if it is not here."""
+        if not self.has_intact(data_id, recheck=True):
+            return b""
+        return hash_span(self.locate(data_id), nonce)
 
     def locate(self, data_id: str) -> Span:
         """Where the data's own bytes are. Raises OSError or CorruptError if they are not."""
@@ -69,6 +117,13 @@ class Store:
         """The names of all whole data."""
         return (path.name for path in self.root.glob("??/*") if names.is_valid(path.name))
 
+    def size(self) -> int:
+        total = 0
+        for path in self.root.glob("??/*"):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
+
     def sweep(self) -> None:
         """Remove what an earlier process left that nothing accounts for."""
         for folder in [self._incoming, *self.root.glob("??/*.slices")]:
@@ -77,10 +132,13 @@ class Store:
 
     def sync(self, data_ids: Iterable[str]) -> None:
         """Make data survive a power cut."""
-        paths = {self.path(data_id) for data_id in data_ids}
+        paths = {path for data_id in data_ids if (path := self.path(data_id)).exists()}
         folders = {self.root, *(path.parent for path in paths)} if os.name == "posix" else set()
         for path in (*paths, *folders):
-            descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+            try:
+                descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+            except FileNotFoundError:
+                continue
             try:
                 os.fsync(descriptor)
             finally:
@@ -96,8 +154,27 @@ class Store:
     def _slices(self, data_id: str) -> Path:
         return self.root.joinpath(data_id[:2], f"{data_id[:64]}.slices")
 
+    def _note_checked(self, data_id: str) -> None:
+        if len(self._checked) > _REMEMBERED_CHECKS:
+            self._checked.clear()
+        if len(data_id) == 64:
+            self._checked[data_id] = self.path(data_id).stat().st_mtime_ns, time.monotonic()
+
+    @contextmanager
+    def _written(self, pieces: Iterable[bytes | memoryview]) -> Iterator[Path]:
+        path = self.temporary()
+        try:
+            with path.open("wb") as file:
+                file.writelines(pieces)
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
     def _install(self, path: Path, data_id: str) -> None:
         target = self.path(data_id)
-        if not target.exists():  # replacing a synced copy would make it unsynced again
+        if not target.exists() or not self.has_intact(
+            data_id
+        ):  # replacing a synced copy would make it unsynced again
             target.parent.mkdir(parents=True, exist_ok=True)
             path.replace(target)
+            self._note_checked(data_id)

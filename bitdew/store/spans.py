@@ -50,8 +50,8 @@ def open_spans(*spans: Span) -> BinaryIO:
     return io.BufferedReader(_Joined(spans))
 
 
-def hash_span(span: Span) -> bytes:
-    hasher = blake3()
+def hash_span(span: Span, key: bytes | None = None) -> bytes:
+    hasher = blake3(key=key) if key else blake3()
     with open_spans(span) as stream:
         while block := stream.read(_READ_BYTES):
             hasher.update(block)

@@ -1,12 +1,16 @@
 """The bodies of the master's HTTPS API."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from bitdew.data.attributes import Attributes
+from bitdew.data.manifests import Manifest
 from bitdew.data.names import DataChunk
 from bitdew.wire.addresses import Address
+
+UPLOAD_TYPE = "application/x-bitdew-chunks"
 
 Name = Annotated[str, Meta(max_length=200)]
 
@@ -101,3 +105,41 @@ class Offer(Struct):
 
 class Problem(Struct):
     error: str
+
+
+class Naming(Struct):
+    name: Name
+    attributes: Attributes
+    manifest: Manifest
+
+
+class Change(Struct):
+    name: Name
+    attributes: dict[str, Any]
+
+
+class DatasetStatus(Struct):
+    name: str
+    size: int
+    files: int
+    chunks: int
+    replicas: int
+    hosts: dict[str, int]
+    at_master: int
+    attributes: Attributes
+    expires: float | None
+    unmet: str | None
+
+
+class DataEvent(Struct, frozen=True):
+    """`kind` is "arrived" or "left" for a chunk on a host; "created" or "removed" for a name."""
+
+    kind: str
+    name: str
+    host: str | None = None
+    chunk: str | None = None
+
+
+class Events(Struct):
+    events: list[DataEvent]
+    cursor: tuple[int, int]

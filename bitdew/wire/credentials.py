@@ -3,18 +3,17 @@
 import base64
 import os
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import msgspec
-from msgspec import Meta, Struct, msgpack
+from msgspec import Struct, msgpack
 
 from bitdew.errors import BitdewError
-from bitdew.wire.addresses import Address
+from bitdew.wire.addresses import Address, Pin
 
 MEMBERSHIP_FILE = "membership.json"
 _INVITE_PREFIX = "bitdew1-"
 
-Pin = Annotated[bytes, Meta(min_length=32, max_length=32)]  # SHA-256 of a certificate
 S = TypeVar("S", bound=Struct)
 
 
@@ -43,6 +42,7 @@ class Login(Struct, frozen=True):
     pin: Pin
     token: str
     store: str | None = None  # the master's own, for its operator
+    temporary: bool = False
 
 
 class Membership(Struct, frozen=True):
@@ -51,6 +51,7 @@ class Membership(Struct, frozen=True):
     master_key: bytes
     seed: bytes
     store: str | None = None  # the master's own, for its slots
+    nearby: bool = False  # the master started this agent
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -51,6 +51,10 @@ class Framed(Protocol):
     def bytes_received(self, stream: int, content: memoryview) -> None:
         raise NotImplementedError
 
+    def beat(self) -> None:
+        """Called a few times in each lease."""
+        raise NotImplementedError
+
     def connectionMade(self) -> None:
         self.open = True
         self._heart.start(DEFAULT_LEASE / _BEATS_PER_LEASE, now=False)
@@ -138,3 +142,4 @@ class Framed(Protocol):
             self.abort()
         elif self.greeted:
             self.send(Heartbeat())
+            self.beat()

@@ -20,7 +20,7 @@ class Gatherer:
 
     def obtain(self, chunk: DataChunk) -> Deferred[None]:
         """Fires once the store has the data. Cancelling it leaves the download running."""
-        if self._store.has(chunk.id):
+        if self._store.has_intact(chunk.id):
             return succeed(None)
         waiter: Deferred[None] = Deferred()
         waiters = self._waiting.setdefault(chunk.id, [])

@@ -8,10 +8,13 @@ from msgspec import Meta, Struct
 from bitdew import limits
 from bitdew.data.names import DataChunk, DataId
 from bitdew.jobs.spec import TaskSpec
-from certify.receipts import Receipt
+from bitdew.wire.addresses import Address, Pin
+from certify.receipts import Outcome, Receipt
 
 PROTOCOL_VERSION = 1
-_PAGE = 10_000
+PAGE = 10_000
+TUNNEL_BYTES = 64 * limits.KIB
+MASTER_RELAY = "master"
 
 T = TypeVar("T")
 Stream = Annotated[int, Meta(ge=1, lt=1 << 32)]
@@ -34,6 +37,8 @@ class Goodbye(Message):
 class Get(Message):
     stream: Stream
     id: DataId
+    offset: Annotated[int, Meta(ge=0)] = 0
+    ticket: bytes = b""  # the master's permission, for a peer
 
 
 class End(Message):
@@ -48,12 +53,49 @@ class Stop(Message):
     stream: Stream
 
 
+class Tunnel(Message):
+    """Bytes for `peer`, by way of a relay, which puts the sender's name in its place."""
+
+    peer: Text
+    circuit: int
+    content: Annotated[bytes, Meta(max_length=TUNNEL_BYTES)]
+
+
+class TunnelCredit(Message):
+    peer: Text
+    amount: Annotated[int, Meta(ge=0)]
+
+
+class TunnelEnd(Message):
+    peer: Text
+    circuit: int
+
+
+class Door(Struct, array_like=True):
+    """How an agent says that it can be reached."""
+
+    pin: Pin
+    local: Address
+    listening: bool
+    relays: bool
+    machine: bytes  # the same for agents that share a loopback interface
+
+
+class Card(Struct, array_like=True):
+    """How the master tells one host to reach another."""
+
+    name: str
+    pin: Pin
+    addresses: list[Address]
+
+
 class Hello(Message):
     version: int
     key: bytes
     signature: bytes
     slots: Annotated[int, Meta(ge=0, le=limits.SLOTS_PER_HOST)]
     python: tuple[int, int]
+    door: Door | None = None
 
 
 class Have(Message):
@@ -64,6 +106,40 @@ class Lack(Message):
     """The host could not get this data, or no longer has it."""
 
     ids: list[DataId]
+
+
+class Room(Message):
+    """How much more the host can store. The first ends its list of what it holds."""
+
+    free: Annotated[int, Meta(ge=0)]
+
+
+class Locate(Message):
+    ids: Annotated[list[DataId], Meta(max_length=PAGE)]
+
+
+class Suspect(Message):
+    """This holder did not deliver; the master finds out for itself."""
+
+    id: DataId
+    holder: Text
+
+
+class Relayed(Message):
+    id: DataId
+    size: Annotated[int, Meta(ge=0)]
+
+
+class Summon(Message):
+    """Ask a peer to dial us: directly if `via` is None, else through that relay."""
+
+    peer: Text
+    via: Text | None = None
+
+
+class Proof(Message):
+    nonce: bytes
+    digest: bytes  # empty if the chunk is gone or damaged
 
 
 class Report(Message):
@@ -86,6 +162,36 @@ class Abandon(Message):
 class Welcome(Message):
     name: str
     lease: float
+    ticket_key: bytes
+    seen_as: str
+
+
+class Source(Struct, array_like=True):
+    card: Card
+    ticket: bytes
+    relay: Card | None
+
+
+class Located(Message):
+    id: DataId
+    sources: list[Source]
+    origin: tuple[str, int] | None  # a URL, and where in it the chunk starts
+
+
+class Dial(Message):
+    """Expect this peer and dial it; or, if `via` is given, open a tunnel to it."""
+
+    card: Card
+    via: Card | None = None
+
+
+class Gone(Message):
+    peer: str
+
+
+class Prove(Message):
+    id: DataId
+    nonce: bytes
 
 
 class OpenJob(Message):
@@ -100,6 +206,7 @@ class CloseJob(Message):
 class Assign(Message):
     run: int
     task: TaskSpec
+    rivals: list[Outcome] = []  # what strangers claim; for trusted hosts only
 
 
 class Cancel(Message):
@@ -115,11 +222,13 @@ class Evict(Message):
     ids: list[DataId]
 
 
-Shared = Heartbeat | Goodbye | Get | End | Missing | Stop
-FromAgent = Shared | Hello | Have | Lack | Report | Abandon
-FromMaster = Shared | Welcome | OpenJob | CloseJob | Assign | Cancel | Fetch | Evict
+FromPeer = Heartbeat | Goodbye | Get | End | Missing | Stop | Tunnel | TunnelCredit | TunnelEnd
+AboutData = Have | Lack | Room | Locate | Suspect | Relayed | Summon | Proof
+FromAgent = FromPeer | Hello | Report | Abandon | AboutData
+AboutWork = OpenJob | CloseJob | Assign | Cancel
+FromMaster = FromPeer | Welcome | AboutWork | Fetch | Evict | Located | Dial | Gone | Prove
 
 
 def pages(entries: list[T]) -> list[list[T]]:
     """Names or chunks, in lots that fit a frame."""
-    return [entries[start : start + _PAGE] for start in range(0, len(entries), _PAGE)]
+    return [entries[start : start + PAGE] for start in range(0, len(entries), PAGE)]

@@ -73,6 +73,18 @@ class Client:
         return SSL.Connection(self._context)
 
 
+@implementer(IOpenSSLClientConnectionCreator)
+class Peer(Server):
+    """Shows a certificate in either role, and asks for one: compare `peer_pin` in both."""
+
+    def __init__(self) -> None:
+        super().__init__(new_certificate())
+        self._context.set_verify(SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT, lambda *_: True)
+
+    def clientConnectionForTLS(self, tlsProtocol: Any) -> SSL.Connection:
+        return SSL.Connection(self._context)
+
+
 def peer_pin(transport: Any) -> bytes:
     certificate = transport.getHandle().get_peer_certificate(as_cryptography=True)
     return bytes(certificate.fingerprint(hashes.SHA256())) if certificate else b""

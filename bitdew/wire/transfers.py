@@ -1,7 +1,7 @@
 """Data over a framed connection, in both directions, with back-pressure."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -33,10 +33,15 @@ class Unavailable(Exception):
     """The peer would not or could not give the data."""
 
 
+class WrongBytes(Unavailable):
+    pass
+
+
 class _Download:
     def __init__(self, path: Path, limit: int) -> None:
-        self.file = path.open("wb")
-        self.room = limit
+        self.file = path.open("ab")
+        self.offset = self.file.tell()
+        self.room = limit - self.offset
         self.done: Deferred[None] = Deferred()
 
 
@@ -47,11 +52,12 @@ async def admit(store: Store, path: Path, data_id: str) -> None:
         store.admit(path, data_id)
 
 
-def _pieces(export: Export | None) -> Iterator[bytes]:
+def _pieces(export: Export | None, offset: int) -> Iterator[bytes]:
     if export:
         proof, span = export
-        with open_spans(span) as stream:
-            piece = proof + stream.read(_PIECE_BYTES)
+        skipped = min(span.length, max(0, offset - len(proof)))
+        with open_spans(Span(span.path, span.start + skipped, span.length - skipped)) as stream:
+            piece = proof[offset:] + stream.read(_PIECE_BYTES)
             while piece:
                 yield piece
                 piece = stream.read(_PIECE_BYTES)
@@ -64,6 +70,9 @@ def _refusal() -> Iterator[bytes]:
 
 @implementer(IPushProducer)
 class Link(Framed):
+    patience: float = 4
+    """For how many beats the peer may owe data and send none."""
+
     def __init__(self, reactor: Any, store: Store) -> None:
         super().__init__(reactor)
         self.store = store
@@ -72,36 +81,84 @@ class Link(Framed):
         self._turns = DeferredSemaphore(_PARALLEL_DOWNLOADS)
         self._asked: set[int] = set()
         self._uploads: OrderedDict[int, Iterator[bytes]] = OrderedDict()
+        self._idle_beats = 0
+        self._backlog = 0
+        self._when_writable: list[Callable[[], None]] = []
         self._paused = False
         self._next_turn: Any = None
 
-    async def provide(self, data_id: str) -> Export | None:
-        """What to send the peer for this name; None if it shares our store and need only look."""
+    async def provide(self, request: Get) -> Export | None:
+        """What to send the peer; None if it shares our store and need only look."""
         raise NotImplementedError
 
     def handle(self, message: Any) -> None:
         raise NotImplementedError
 
-    async def download(self, chunk: DataChunk, *, shared_store: bool = False) -> None:
-        """Get data into the store. An OSError is this side's fault, Unavailable the peer's."""
+    @property
+    def transferring(self) -> bool:
+        return bool(self._downloads or self._asked)
+
+    @property
+    def writable(self) -> bool:
+        return self.open and not self._paused
+
+    def send_bytes(self, stream: int, body: bytes) -> None:
+        self._backlog = self._backlog + len(body) if self._paused else 0
+        if self._backlog > limits.BACKLOG_BYTES and self.open:
+            self.parting = "it asks for more than it reads"
+            self.abort()
+        super().send_bytes(stream, body)
+
+    def when_writable(self, action: Callable[[], None]) -> None:
+        if self._paused and self.open:
+            self._when_writable.append(action)
+        else:
+            action()
+
+    async def download(self, chunk: DataChunk, ticket: bytes = b"", *, resume: bool = True) -> None:
+        """Get data into the store. An OSError is this side's fault, Unavailable the peer's.
+
+        With `resume`, what has arrived is kept for the next attempt, from whichever source.
+        """
+        path = self.store.partial(chunk.id) if resume else self.store.temporary()
+        try:
+            while True:
+                resumed = await self.receive(chunk, path, ticket)
+                try:
+                    return await admit(self.store, path, chunk.id)
+                except CorruptError as error:
+                    if not resumed:  # else an earlier source may be to blame: start again
+                        raise WrongBytes(str(error)) from None
+        except BaseException as error:
+            if not (
+                resume and isinstance(error, Unavailable) and path.exists() and path.stat().st_size
+            ):
+                path.unlink(missing_ok=True)
+            raise
+
+    async def receive(self, chunk: DataChunk, path: Path, ticket: bytes = b"") -> bool:
+        """Add the rest of the data to a file. Says whether the file held some already."""
         await self._turns.acquire()
-        path, stream = self.store.temporary(), next(self._streams) % 0xFFFFFFFF + 1
+        stream = next(self._streams) % 0xFFFFFFFF + 1
         try:
             if not self.open:
                 raise Unavailable(self.parting)
             download = self._downloads[stream] = _Download(path, chunk.size + _PROOF_ALLOWANCE)
-            self.send(Get(stream, chunk.id))
+            self.send(Get(stream, chunk.id, download.offset, ticket))
             with download.file:
                 await download.done
-            if not shared_store:
-                await admit(self.store, path, chunk.id)
-        except CorruptError as error:
-            raise Unavailable(str(error)) from None
+            return download.offset > 0
         finally:
             if self._downloads.pop(stream, None):
                 self.send(Stop(stream))
-            path.unlink(missing_ok=True)
             self.reactor.callLater(0, self._turns.release)  # a long queue would recurse
+
+    def beat(self) -> None:
+        self._idle_beats = self._idle_beats + 1 if self._downloads else 0
+        if self._idle_beats > self.patience:
+            for stream in list(self._downloads):
+                self.send(Stop(stream))
+                self._finish(stream, Unavailable("the transfer stalled"))
 
     def connectionMade(self) -> None:
         super().connectionMade()
@@ -134,6 +191,7 @@ class Link(Framed):
         if not self.greeted:
             raise ProtocolError("data before the greeting")
         if download := self._downloads.get(stream):
+            self._idle_beats = 0
             download.room -= len(content)
             if download.room < 0:
                 raise ProtocolError("more bytes than the data has")
@@ -148,12 +206,19 @@ class Link(Framed):
     def resumeProducing(self) -> None:
         self._paused = False
         self._pump_soon()
+        self._flush_waiting()
 
     def stopProducing(self) -> None:
         self._uploads.clear()
+        self._flush_waiting()
         if self._next_turn:
             self._next_turn.cancel()
             self._next_turn = None
+
+    def _flush_waiting(self) -> None:
+        waiting, self._when_writable = self._when_writable, []
+        for action in waiting:
+            action()
 
     def _finish(self, stream: int, error: Exception | None) -> None:
         if download := self._downloads.pop(stream, None):
@@ -164,7 +229,7 @@ class Link(Framed):
 
     async def _serve(self, request: Get) -> None:
         try:
-            pieces = _pieces(await self.provide(request.id))
+            pieces = _pieces(await self.provide(request), request.offset)
         except (Unavailable, OSError, CorruptError):
             pieces = _refusal()
         if self.open and request.stream in self._asked:

@@ -1,17 +1,19 @@
 """Calls about jobs and their data. A submitter sees only their own."""
 
-from pathlib import Path
+from typing import BinaryIO
 
 from twisted.internet.threads import deferToThread
 
-from bitdew import limits
 from bitdew.data.attributes import Attributes
-from bitdew.data.names import DataChunk, DataCollection, part_of
+from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Submission
 from bitdew.wire.api import JobState, JobStatus, LogEntry, Offer
+from bitdew.wire.transfers import Unavailable
+from master.api.uploads import UploadBody
 from master.api.web import Call, NotFound, Role, route
 from master.catalog.members import OPERATOR
+from master.core.data.holdings import Kind
 from master.core.hosts import MASTER
 from master.hub import Hub
 
@@ -33,7 +35,7 @@ class DataCalls:
         known = {
             chunk
             for chunk in offer.chunks
-            if hub.placement.released_to(call.account, chunk.id) and hub.store.has(chunk.id)
+            if hub.placement.released_to(call.account, chunk.id) and hub.store.has_intact(chunk.id)
         }
         # The operator writes into the store directly, and can read all of it anyway.
         self._hold(call, offer.upload, offer.chunks if call.account == OPERATOR else list(known))
@@ -41,36 +43,45 @@ class DataCalls:
 
     @route("POST", "/uploads/*", Role.SUBMITTER)
     async def upload(self, call: Call, upload: str) -> None:
-        contents: list[bytes] = call.read(list[bytes])
-        call.body = b""
-        if any(len(content) > limits.CHUNK_BYTES for content in contents):
-            raise BitdewError(f"a chunk is larger than {limits.CHUNK_BYTES // limits.MIB} MiB")
-        chunks = list(map(DataChunk.of, contents))
-        self._hold(call, upload, chunks)
-
-        def write() -> None:
-            for content, chunk in zip(contents, chunks, strict=True):
-                self._hub.store.put(content, chunk.id)
-
+        body = call.content
+        if not isinstance(body, UploadBody):
+            raise BitdewError("malformed request: this call takes an upload")
+        chunks = await deferToThread(body.chunks)
+        self._hold(call, upload, list(chunks))
         try:
-            await deferToThread(write)
+            for chunk, pieces in chunks.items():
+                await deferToThread(self._hub.store.add, pieces, chunk.id, self._hub.durable)
         except OSError as error:
             raise BitdewError(f"the master cannot store the upload: {error.strerror}") from None
 
     @route("GET", "/data/*", Role.SUBMITTER)
-    def download(self, call: Call, data_id: str) -> Path:
+    async def download(self, call: Call, data_id: str) -> BinaryIO:
         hub = self._hub
         readable = hub.placement.released_to(
             None if call.account == OPERATOR else call.account, data_id
         )
-        if not readable or part_of(data_id) is not None or not hub.store.has(data_id):
+        if not readable:
             raise NotFound(f"the master has no data named {data_id} for you")
-        return hub.store.path(data_id)
+        chunk = readable[0].members[data_id]
+        hub.placement.lend(MASTER, [chunk])
+        try:
+            await hub.gatherer.obtain(chunk)
+            return hub.store.path(data_id).open("rb")
+        except Unavailable:
+            raise BitdewError(f"no host that holds the chunk {data_id} is online") from None
+        finally:
+            hub.placement.take_back(MASTER, [chunk])
+            hub.poke()
+
+    @route("DELETE", "/uploads/*", Role.SUBMITTER)
+    def end_upload(self, call: Call, upload: str) -> None:
+        self._hub.placement.drop(f"upload/{call.account}/{upload}")
+        self._hub.poke()
 
     def _hold(self, call: Call, upload: str, chunks: list[DataChunk]) -> None:
         key, hub = f"upload/{call.account}/{upload}", self._hub
-        attributes = Attributes(pin=MASTER, lifetime=_UPLOAD_SECONDS)
-        hub.placement.declare(key, call.account, attributes, hub.now())
+        attributes = Attributes(master_copy=True, lifetime=_UPLOAD_SECONDS)
+        hub.placement.declare(key, call.account, attributes, hub.now(), Kind.RELEASED)
         hub.placement.add(key, chunks)
 
 

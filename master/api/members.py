@@ -39,6 +39,7 @@ class MemberCalls:
         if redemption.key is None:
             raise BitdewError("a host needs a key")
         member = self._members.join(redemption.secret, redemption.key, redemption.name, time.time())
+        self._hub.scheduler.enrolled.add(member.name)
         return Admitted(member.owner, name=member.name, master_key=self._key)
 
     @route("POST", "/login", Role.ANYONE)
@@ -54,6 +55,10 @@ class MemberCalls:
         for session in list(hub.sessions.values()):
             if session.host and session.host.owner == owner:
                 session.drop("its owner was revoked: ask for a new invite", final=True)
+        for member in self._members.hosts():
+            if member.banned:
+                hub.placement.write_off(member.name)
+                hub.scheduler.enrolled.discard(member.name)
         for job in list(hub.scheduler.jobs.values()):
             if job.record.submitter == owner:
                 hub.jobs.cancel(job.record.id)

@@ -1,11 +1,12 @@
 """Routing, authorisation and bounded request bodies, on twisted.web."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
+from io import BufferedReader, BytesIO
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,7 +16,8 @@ from twisted.web import resource, server, static
 
 from bitdew import limits
 from bitdew.errors import BitdewError
-from bitdew.wire.api import Problem
+from bitdew.wire.api import UPLOAD_TYPE, Problem
+from master.api.uploads import UploadBody
 from master.catalog.members import OPERATOR
 
 _IDLE_SECONDS = 120
@@ -37,11 +39,13 @@ class NotFound(BitdewError):
 @dataclass
 class Call:
     account: str
-    body: bytes
+    content: Any
 
     def read(self, kind: type[Any]) -> Any:
+        if not isinstance(self.content, BytesIO):
+            raise BitdewError("malformed request: this call takes no upload")
         try:
-            return msgspec.msgpack.decode(self.body, type=kind)
+            return msgspec.msgpack.decode(self.content.getvalue(), type=kind)
         except (msgspec.DecodeError, RecursionError) as error:
             raise BitdewError(f"malformed request: {error}") from None
 
@@ -61,6 +65,7 @@ class _Request(server.Request):
     account: str | None = None
     refused = False
     channel: Any
+    content: Any
 
     def gotLength(self, length: int | None) -> None:
         """Twisted stores a body before any handler runs, so strangers are stopped here."""
@@ -68,7 +73,9 @@ class _Request(server.Request):
         self.account = self.channel.site.authenticate(token) if token else None
         limit = limits.REQUEST_BYTES if self.account else limits.GREETING_BYTES
         self.refused = length is None or length > limit
-        super().gotLength(0 if self.refused else length)
+        self.content = BytesIO()
+        if self.account and self.getHeader(b"content-type") == UPLOAD_TYPE.encode():
+            self.content = UploadBody()
         if self.refused:
             self.channel.transport.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
             self.channel.transport.loseConnection()
@@ -102,32 +109,28 @@ class _Router(resource.Resource):
     async def _respond(self, request: Any) -> None:
         gone: list[object] = []
         request.notifyFinish().addErrback(gone.append)
+        encode = msgspec.msgpack.encode
         try:
             code, answer = await self._dispatch(request)
-            content = answer.open("rb") if isinstance(answer, Path) else None
+            body = answer if isinstance(answer, BufferedReader) else encode(answer)
         except BitdewError as error:
-            code, answer, content = (
-                404 if isinstance(error, NotFound) else 400,
-                Problem(str(error)),
-                None,
-            )
+            code, body = 404 if isinstance(error, NotFound) else 400, encode(Problem(str(error)))
         except Exception as error:
             log.failure("a request failed")
-            code, answer, content = 500, Problem(f"the master failed: {error}"), None
+            code, body = 500, encode(Problem(f"the master failed: {error}"))
         if gone:
             return
+        size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         request.setResponseCode(code)
         request.setHeader(b"content-type", b"application/octet-stream")
-        if content:
-            request.setHeader(b"content-length", b"%d" % answer.stat().st_size)
-            producer = static.NoRangeStaticProducer(request, content)
-            producer.bufferSize = 256 * limits.KIB
-            producer.start()
-        else:
-            body = msgspec.msgpack.encode(answer)
-            request.setHeader(b"content-length", b"%d" % len(body))
+        request.setHeader(b"content-length", b"%d" % size)
+        if isinstance(body, bytes):
             request.write(body)
             request.finish()
+        else:
+            producer = static.NoRangeStaticProducer(request, body)
+            producer.bufferSize = 256 * limits.KIB
+            producer.start()
 
     async def _dispatch(self, request: Any) -> tuple[int, Any]:
         path, account = request.path.decode("latin-1"), request.account
@@ -139,14 +142,17 @@ class _Router(resource.Resource):
                     )
                 if role > Role.SUBMITTER and account != OPERATOR:
                     return 403, Problem("only the operator may do that, on the master's machine")
-                answer = handler(Call(account or "", request.content.read()), *found.groups())
+                answer = handler(Call(account or "", request.content), *found.groups())
                 return 200, await answer if inspect.iscoroutine(answer) else answer
         raise NotFound("the master has no such call: are it and this client the same version?")
 
 
 class Site(server.Site):
     def __init__(
-        self, reactor: Any, handlers: list[object], authenticate: Callable[[bytes], str | None]
+        self,
+        reactor: Any,
+        handlers: list[object],
+        authenticate: Callable[[bytes], str | None],
     ) -> None:
         super().__init__(
             _Router(handlers),

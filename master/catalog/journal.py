@@ -1,7 +1,9 @@
 """Jobs, with their votes, receipts and logs. Writes wait for `commit`, to share one fsync."""
 
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import msgpack
@@ -9,6 +11,7 @@ from sqlite_utils import Database
 
 from bitdew import limits
 from bitdew.data.names import DataCollection
+from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Submission, TaskId
 from bitdew.wire.api import JobState, JobStatus, LogEntry
 from certify.receipts import Receipt
@@ -35,6 +38,17 @@ class Journal:
                 for statement, values in self._pending:
                     self._db.execute(statement, values)
             self._pending.clear()
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Commit the block's writes now; if that fails, they never happen."""
+        before = len(self._pending)
+        yield
+        try:
+            self.commit()
+        except sqlite3.OperationalError as error:
+            del self._pending[before:]
+            raise BitdewError(f"the master cannot write its catalog: {error}") from None
 
     def add_job(self, status: JobStatus, submission: Submission) -> None:
         self._insert(
@@ -90,38 +104,41 @@ class Journal:
             self._insert("logs", job, entry.task, entry.host, _LOG_FULL if full else entry.text)
 
     def status(self, job: str) -> JobStatus | None:
-        rows = self._read("SELECT status FROM jobs WHERE id = ?", job)
+        rows = self.read("SELECT status FROM jobs WHERE id = ?", job)
         return next((msgpack.decode(status, type=JobStatus) for (status,) in rows), None)
 
     def statuses(self, submitter: str | None = None) -> list[JobStatus]:
-        rows = self._read(
+        rows = self.read(
             "SELECT status FROM jobs WHERE submitter = coalesce(?, submitter) ORDER BY rowid",
             submitter,
         )
         return [msgpack.decode(status, type=JobStatus) for (status,) in rows]
 
     def submission(self, job: str) -> Submission:
-        ((content,),) = self._read("SELECT submission FROM submissions WHERE job = ?", job)
+        ((content,),) = self.read("SELECT submission FROM submissions WHERE job = ?", job)
         return msgpack.decode(content, type=Submission)
 
     def output(self, job: str) -> DataCollection:
-        ((content,),) = self._read("SELECT output FROM jobs WHERE id = ?", job)
+        ((content,),) = self.read("SELECT output FROM jobs WHERE id = ?", job)
         return msgpack.decode(content, type=DataCollection)
 
     def votes(self, job: str) -> Iterator[tuple[TaskId, bytes, Vote]]:
-        rows = self._read("SELECT task, digest, vote FROM votes WHERE job = ? ORDER BY rowid", job)
+        rows = self.read("SELECT task, digest, vote FROM votes WHERE job = ? ORDER BY rowid", job)
         for task, digest, vote in rows:
             yield msgpack.decode(task, type=TaskId), digest, msgpack.decode(vote, type=Vote)
 
     def logs(self, job: str) -> list[LogEntry]:
-        rows = self._read("SELECT task, host, text FROM logs WHERE job = ? ORDER BY rowid", job)
+        rows = self.read("SELECT task, host, text FROM logs WHERE job = ? ORDER BY rowid", job)
         return [LogEntry(*row) for row in rows]
+
+    def write(self, statement: str, *values: object) -> None:
+        self._pending.append((statement, [*values]))
 
     def _insert(self, table: str, *values: object) -> None:
         self._pending.append(
             (f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", [*values])
         )
 
-    def _read(self, query: str, *values: object) -> list[Any]:
+    def read(self, query: str, *values: object) -> list[Any]:
         self.commit()
         return self._db.execute(query, values).fetchall()

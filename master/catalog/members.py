@@ -1,5 +1,6 @@
 """Who belongs to the grid: invites, hosts and submitters. Secrets are kept as hashes."""
 
+import json
 import re
 import secrets
 import unicodedata
@@ -15,6 +16,8 @@ from bitdew.wire.api import InviteRequest
 from master.core.hosts import MASTER
 
 OPERATOR = "operator"
+UPTIME_SECONDS = 300
+_UPTIME_MEMORY = 7 * 86400 / UPTIME_SECONDS
 _OWNER_LENGTH = 64
 
 
@@ -25,6 +28,7 @@ class Member:
     trusted: bool
     slots: int = 0
     banned: bool = False
+    uptime: float = 1.0
     own: bool = False
     reserved: bool = False
 
@@ -41,7 +45,12 @@ def owner_name(text: str) -> str:
 
 def _member(row: dict[str, Any]) -> Member:
     return Member(
-        row["name"], row["owner"], bool(row["trusted"]), row["slots"], bool(row["banned"])
+        row["name"],
+        row["owner"],
+        bool(row["trusted"]),
+        row["slots"],
+        bool(row["banned"]),
+        row["uptime"],
     )
 
 
@@ -102,6 +111,15 @@ class Members:
     def note_slots(self, key: bytes, slots: int) -> None:
         with self._db.atomic():
             self._db.execute("UPDATE hosts SET slots = ? WHERE key = ?", [slots, key])
+
+    def note_online(self, names: list[str]) -> None:
+        """Fold one observation of every host into its average over about a week."""
+        with self._db.atomic():
+            self._db.execute(
+                "UPDATE hosts SET uptime = uptime + "
+                "((name IN (SELECT value FROM json_each(?))) - uptime) / ?",
+                [json.dumps(names), _UPTIME_MEMORY],
+            )
 
     def revoke(self, owner: str) -> None:
         with self._db.atomic():

@@ -16,7 +16,8 @@ _MIGRATIONS = [
     );
     CREATE TABLE hosts (
         key BLOB PRIMARY KEY, name TEXT NOT NULL UNIQUE, owner TEXT NOT NULL,
-        trusted INT NOT NULL, slots INT NOT NULL DEFAULT 0, banned INT NOT NULL DEFAULT 0
+        trusted INT NOT NULL, slots INT NOT NULL DEFAULT 0, banned INT NOT NULL DEFAULT 0,
+        uptime REAL NOT NULL DEFAULT 0.5
     );
     CREATE TABLE tokens (token BLOB PRIMARY KEY, owner TEXT NOT NULL);
     CREATE TABLE jobs (
@@ -34,6 +35,10 @@ _MIGRATIONS = [
     CREATE TABLE logs (
         job TEXT NOT NULL, task TEXT NOT NULL, host TEXT NOT NULL, text TEXT NOT NULL
     );
+    CREATE TABLE datasets (key TEXT PRIMARY KEY, settings BLOB NOT NULL, manifest BLOB NOT NULL);
+    CREATE TABLE copies (
+        dataset TEXT NOT NULL, id TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (dataset, id, host)
+    ) WITHOUT ROWID;
     CREATE INDEX votes_by_job ON votes (job, owner);
     CREATE INDEX receipts_by_job ON receipts (job);
     CREATE INDEX logs_by_job ON logs (job);
@@ -43,6 +48,7 @@ _MIGRATIONS = [
 
 def open_catalog(path: Path, *, durable: bool) -> Database:
     try:
+        path.touch(0o600)
         db = Database(path)
         db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         (version,) = db.execute("PRAGMA user_version").fetchone()

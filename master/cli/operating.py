@@ -20,7 +20,7 @@ def _operator() -> tuple["Api", "Login"]:
     from bitdew.client.api import Api
 
     login = homes.current_login(prefer_operator=True)
-    return Api(login.address, login.pin, login.token), login
+    return Api(login.address, login.pin, login.token, nearby=bool(login.store)), login
 
 
 @click.command()
@@ -40,6 +40,20 @@ def _operator() -> tuple["Api", "Login"]:
     show_default=True,
     help="How long a host may be silent before its work goes elsewhere.",
 )
+@click.option(
+    "--grace",
+    type=commands.DURATION,
+    default="90m",
+    show_default=True,
+    help="How long a host may be offline before its replicas are replaced.",
+)
+@click.option(
+    "--spot-check",
+    type=commands.DURATION,
+    default="1m",
+    show_default=True,
+    help="How often one stored chunk on each host is checked.",
+)
 @commands.env_option
 @click.option("--volunteers", type=int, default=0, hidden=True)
 @click.option("--temporary", type=Path, hidden=True)
@@ -48,6 +62,8 @@ def serve(
     advertise: str | None,
     slots: int,
     lease: int,
+    grace: int,
+    spot_check: int,
     env: dict[str, str],
     volunteers: int,
     temporary: Path | None,
@@ -65,6 +81,8 @@ def serve(
         slots,
         volunteers,
         lease,
+        grace,
+        spot_check,
         bool(temporary),
     )
     try:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from bitdew.data.attributes import Attributes
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import MAP_STAGE, SAMPLE_STAGE, Certify, Submission, TaskId
+from master.core.data.placement import Placement
 from master.core.hosts import MASTER, Host
-from master.core.placement import Placement
 from master.core.tree import Tree
 
 

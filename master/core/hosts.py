@@ -19,6 +19,8 @@ class Host:
     trusted: bool = False
     own: bool = False  # one of the master's, working in its store
     reserved: bool = False  # checks results, and does other work only if nobody else can
+    uptime: float = 1.0  # the share of its time that it has been online
+    room: int = 0  # bytes that it could still store
     runs: dict[int, "Run"] = field(default_factory=dict)
     jobs: set[str] = field(default_factory=set)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bitdew.data.names import DataCollection
+from bitdew.data.names import DataChunk, DataCollection
 from bitdew.jobs.spec import TaskId
 from bitdew.wire.api import JobStatus
 from bitdew.wire.messages import Message
@@ -49,4 +49,30 @@ class Finish:
     output: DataCollection | None
 
 
-Instruction = Send | Introduce | RecordVote | StrikeVotes | Finish
+@dataclass(slots=True)
+class Audit:
+    """Find out whether a site really has a chunk."""
+
+    site: str
+    chunk: DataChunk
+
+
+@dataclass(slots=True)
+class CopyChanged:
+    """A verified copy of a named collection's chunk arrived (+1) or left (-1)."""
+
+    collection: str
+    data_id: str
+    site: str
+    gained: int
+    remembered: bool  # the site has it, or had it when it was last online
+
+
+@dataclass(slots=True)
+class Dropped:
+    """A named collection's life has ended."""
+
+    collection: str
+
+
+Instruction = Send | Introduce | RecordVote | StrikeVotes | Finish | Audit | CopyChanged | Dropped

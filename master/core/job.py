@@ -12,11 +12,11 @@ from bitdew.wire.api import JobStatus
 from certify.receipts import Outcome
 from certify.tally import MAX_QUORUM, Standing, Tally, Vote
 from master.core.crew import Crew
+from master.core.data.placement import Placement
 from master.core.flow import Flow
 from master.core.hosts import Host
 from master.core.instructions import Instruction, StrikeVotes
 from master.core.ledger import Ledger
-from master.core.placement import Placement
 from master.core.tasks import For, Lanes, Run, Task
 from master.core.tree import SAMPLE, Tree
 
@@ -50,6 +50,7 @@ class RunningJob:
         """Hosts that have new work meant for them. The reader empties it."""
         self.losers: list[str] = []
         """Owners whose results were refuted. The reader empties it."""
+        self.uploaded = {chunk.id for chunk in submission.chunks}
         self._placement = placement
         self._cancel = cancel
         self._outbox = outbox
@@ -60,7 +61,7 @@ class RunningJob:
         self._local_maps: defaultdict[str, deque[int]] = defaultdict(deque)
         self._strikes: Counter[str] = Counter()
         for number, split in enumerate(submission.splits):
-            for chunk in split.chunks[:1]:
+            for chunk in split.chunks:
                 self._maps_of[chunk.id].append(number)
         for data_id in self._maps_of:
             self.data_changed(data_id)
@@ -68,6 +69,7 @@ class RunningJob:
             self.ledger.review(self.ledger.task(SAMPLE))
 
     def host_up(self, host: Host) -> None:
+        self.crew.unfit.pop(host.name, None)  # its owner may have mended it
         if self.crew.admit(host):
             self.ledger.review(*self._lanes.tasks(For.NOBODY))
             self.woken[host] = None
@@ -110,6 +112,7 @@ class RunningJob:
     def data_changed(self, data_id: str) -> None:
         self.ledger.data_changed(data_id)
         if numbers := self._maps_of.get(data_id):
+            self.ledger.review(*self._lanes.tasks(For.DATA, data_id))
             for site in self._placement.holders(data_id):
                 self._local_maps[site].extend(n for n in numbers if self._is_new(n))
 
@@ -121,6 +124,8 @@ class RunningJob:
         )
 
     def count(self, task: Task, vote: Vote) -> None:
+        if self.spec.certify is Certify.OFF:
+            task.tally = Tally()  # a recomputation replaces what was lost, even if it differs
         task.tally.add(vote)
         if not vote.outcome.failed:
             self.flow.claimed(DataChunk(vote.outcome.output, vote.outcome.size))
@@ -136,14 +141,17 @@ class RunningJob:
     @property
     def has_open_work(self) -> bool:
         """Whether there is work that is not meant for a particular host."""
-        return self._backlog() > 0 or self._lanes.first(For.THIEF) is not None
+        return self.backlog() > 0 or self._lanes.first(For.THIEF) is not None
 
-    def take(self, host: Host, *, steal: bool) -> tuple[Task, bool] | None:
-        """The host's next task, and whether the host was drawn to check it."""
+    def take(self, host: Host, *, steal: bool, contested: bool) -> tuple[Task, bool] | None:
+        """The host's next task, and whether the host was drawn to check it.
+
+        If another job would fill the host's queue, waiting for a free slot would never end.
+        """
         if host.name not in self.crew.hosts:
             return None
         lanes, queued = self._lanes, len(host.runs) - host.slots
-        if queued >= host.slots * (depth := self._depth()):
+        if queued >= host.slots * (depth := 1 if contested else self._depth()):
             return None
         if host.trusted and (task := lanes.first(For.TRUSTED)):
             return task, False
@@ -152,10 +160,11 @@ class RunningJob:
         if host.reserved and self.crew.workers:
             return None
         # Near the end, a task that waits behind another could have run on a free slot.
-        if queued >= 0 and self._backlog() <= self.crew.slots * min(depth, queued + 1):
+        ending = queued >= 0 and self.backlog() <= self.crew.slots * min(depth, queued + 1)
+        if ending and not contested:
             return None
         task = lanes.first(For.HOST, host.name) or lanes.first(For.ANYONE) or self._new_map(host)
-        if not task and steal:
+        if not task and (steal or contested):
             if task := lanes.first(For.THIEF):
                 self.flow.move_token(task.id.part, host)
             elif host.trusted:
@@ -197,7 +206,7 @@ class RunningJob:
             certified=progress.certified.total(),
             remaining_seconds=progress.remaining_seconds(elapsed),
             waiting=self._waiting(pool),
-            counters=dict(sorted(progress.counters.items())),
+            counters={n: c for n, c in sorted(progress.counters.items()) if abs(c) < 1 << 63},
             skipped=self._skipped() if progress.skipped else [],
         )
 
@@ -214,6 +223,8 @@ class RunningJob:
                     f"waiting for a host that can run it ({host.name}: {self.crew.objection(host)})"
                 )
             return "waiting for a host to come online"
+        if not self.running and self._lanes.first_of_any(For.DATA):
+            return "waiting for a host that holds part of its input to come online"
         stuck = self._lanes.first(For.NOBODY)
         if stuck is None:
             return None
@@ -237,7 +248,7 @@ class RunningJob:
         seconds = self.ledger.progress.task_seconds(MAP_STAGE)
         return max(1, min(_MAX_BATCH, int(_BATCH_SECONDS / seconds))) if seconds else 1
 
-    def _backlog(self) -> int:
+    def backlog(self) -> int:
         while self._next_map < self.spec.plan.maps and not self._is_new(self._next_map):
             self._next_map += 1
         new = self.spec.plan.maps - self._next_map if self.ledger.maps_may_start else 0
@@ -247,14 +258,15 @@ class RunningJob:
         return (MAP_STAGE, 0, number) not in self.ledger.tasks
 
     def _new_map(self, host: Host) -> Task | None:
-        if not self._backlog():
-            return None
         local = self._local_maps.get(host.site)
-        while local and not self._is_new(local[0]):
-            local.popleft()
-        task = self.ledger.task(TaskId(MAP_STAGE, 0, local[0] if local else self._next_map))
-        self._review(task)
-        return task
+        while self.backlog():
+            while local and not self._is_new(local[0]):
+                local.popleft()
+            task = self.ledger.task(TaskId(MAP_STAGE, 0, local[0] if local else self._next_map))
+            self._review(task)
+            if (For.ANYONE, "") in task.lanes:
+                return task
+        return None
 
     def _review(self, task: Task) -> None:
         """Derive all about a task from its votes, its runs and its inputs."""
@@ -281,6 +293,8 @@ class RunningJob:
             return
         if lost := self.ledger.lost_inputs(task):
             self.ledger.review(*(child for child in lost if not child.runs and not child.lanes))
+        elif absent := self.ledger.absent_chunk(task):
+            self._lanes.add(task, For.DATA, absent)
         elif task.tally.votes and not standing.winner:
             self._queue_checks(task, standing)
         elif not task.runs:
@@ -308,6 +322,9 @@ class RunningJob:
                     self.strike(host, "it failed tasks that succeed elsewhere")
             else:
                 self.losers.append(vote.owner)
+        for name, _ in winner.counters:
+            if abs(self.ledger.progress.counters[name]) >= 1 << 63:
+                self.failure = f"the total of the counter {name!r} does not fit in 64 bits"
         if self.ledger.progress.skipped > self.spec.skip_bad:
             where, why = self._skipped()[self.spec.skip_bad]
             self.failure = f"more than skip_bad={self.spec.skip_bad} bad records; {where}: {why}"

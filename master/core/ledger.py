@@ -4,9 +4,9 @@ from collections import Counter, OrderedDict, defaultdict
 
 from bitdew.jobs.spec import MAP_STAGE, SAMPLE_STAGE, Submission, TaskId, TaskSpec
 from certify.receipts import Outcome
+from master.core.data.placement import Placement
 from master.core.flow import Flow
 from master.core.hosts import MASTER
-from master.core.placement import Placement
 from master.core.progress import Progress
 from master.core.tasks import Task
 from master.core.tree import SAMPLE, Tree
@@ -67,6 +67,12 @@ class Ledger:
             return []
         children = (self.tasks[child] for child in self._tree.children(task.id))
         return [child for child in children if child in self._lost]
+
+    def absent_chunk(self, task: Task) -> str | None:
+        chunks = (
+            self._submission.splits[task.id.number].chunks if task.id.stage == MAP_STAGE else ()
+        )
+        return next((c.id for c in chunks if not self._placement.holders(c.id)), None)
 
     def must_recompute(self, task: Task) -> bool:
         """Whether a certified output has no copy left, and something still has to read it."""

@@ -11,11 +11,12 @@ from bitdew.wire.api import JobState, JobStatus
 from bitdew.wire.messages import Assign, Cancel, CloseJob, Excuse
 from certify.receipts import Claim
 from certify.tally import Vote
+from master.core.data.holdings import Kind
+from master.core.data.placement import DEFAULT_GRACE, Placement
 from master.core.flow import output_key
 from master.core.hosts import MASTER, Host
 from master.core.instructions import Finish, Instruction, Introduce, RecordVote, Send
 from master.core.job import RunningJob
-from master.core.placement import Placement
 from master.core.tasks import Run
 
 
@@ -24,10 +25,12 @@ class FalseClaim(Exception):
 
 
 class Scheduler:
-    def __init__(self, rng: Random) -> None:
+    def __init__(self, rng: Random, grace: float = DEFAULT_GRACE) -> None:
         self._rng = rng
-        self.placement = Placement(rng)
+        self.placement = Placement(rng, grace)
         self.hosts: dict[str, Host] = {}
+        self.enrolled: set[str] = set()
+        """The hosts that may yet come online."""
         self.jobs: dict[str, RunningJob] = {}
         self._outbox: list[Instruction] = []
         self._run_ids = count(1)
@@ -43,14 +46,14 @@ class Scheduler:
         for job in self.jobs.values():
             job.host_up(host)
 
-    def host_down(self, host: Host) -> None:
+    def host_down(self, host: Host, now: float) -> None:
         del self.hosts[host.name]
         for run in list(host.runs.values()):
             self._end(run)
         for job in self.jobs.values():
             job.host_down(host)
             self._close(host, job)
-        self.placement.host_down(host)
+        self.placement.host_down(host, now)
         self._idle.pop(host, None)
 
     def submit(self, submission: Submission, record: JobStatus, now: float) -> RunningJob:
@@ -66,7 +69,8 @@ class Scheduler:
         self._finish(job, JobState.CANCELLED, now)
 
     def keep_output(self, job: str, submitter: str, output: DataCollection, now: float) -> None:
-        self.placement.declare(output_key(job), submitter, Attributes(pin=MASTER), now)
+        attributes = Attributes(master_copy=True)
+        self.placement.declare(output_key(job), submitter, attributes, now, Kind.RELEASED)
         self.placement.add(output_key(job), output.chunks)
 
     def release(self, job: str) -> None:
@@ -108,16 +112,20 @@ class Scheduler:
         self._end(run)
         if excuse is Excuse.UNFIT:
             job.excuse(host, reason)
-            if host.trusted and not job.crew.hosts:
+            absent = self.enrolled - self.hosts.keys() - job.crew.unfit.keys()
+            if host.trusted and not job.crew.hosts and not absent:
                 job.failure = f"no host can run the job ({host.name}: {reason})"
         elif all(self.placement.holders(whole(chunk.id)) for chunk in run.needs):
             job.strike(host, reason)
 
-    def withheld(self, site: str, data_id: str) -> None:
+    def withheld(self, site: str, data_id: str, now: float) -> None:
         """A site could not produce data that it was thought to hold."""
         if site not in self.placement.holders(data_id):
             return
-        self.placement.lost(site, data_id)
+        self.placement.failed(site, data_id, now)
+        for job in self.jobs.values() if not self.placement.holdings.data[data_id].copies else ():
+            if data_id in job.uploaded:
+                job.failure = "the last copy of a part of its input is damaged: submit it again"
         host = self.hosts.get(site)
         for job_id in host.jobs if host else ():
             if host and self.jobs[job_id].ledger.is_output(data_id):
@@ -129,14 +137,15 @@ class Scheduler:
     def instructions(self, now: float) -> list[Instruction]:
         self._settle(now)
         self._dispatch(now)
-        instructions = self.placement.instructions() + self._outbox
+        instructions = self.placement.instructions(now) + self._outbox
         self._outbox.clear()
         return instructions
 
     def _settle(self, now: float) -> None:
         jobs = list(self.jobs.values())
         while True:
-            changed, self.placement.changed = self.placement.changed, {}
+            holdings = self.placement.holdings
+            changed, holdings.changed = holdings.changed, {}
             for job in jobs:
                 for data_id in changed:
                     job.data_changed(data_id)
@@ -197,8 +206,11 @@ class Scheduler:
         return self._busy[submitter], last_served, job.running, job.last_served
 
     def _give(self, host: Host, now: float, *, steal: bool) -> bool:
-        for job in sorted(self.jobs.values(), key=self._priority):
-            if taken := job.take(host, steal=steal):
+        jobs = sorted(self.jobs.values(), key=self._priority)
+        eager = [job for job in jobs if job.has_open_work and host.name in job.crew.hosts]
+        for job in jobs:
+            contested = any(other is not job for other in eager)
+            if taken := job.take(host, steal=steal, contested=contested):
                 break
         else:
             return False
@@ -210,13 +222,15 @@ class Scheduler:
             self.placement.lend(host.site, job.spec.chunks)
             self._outbox.append(Introduce(host.name, spec.job))
         host.runs[run.id] = run
+        votes = task.tally.votes if host.trusted else []
+        rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
         if len(host.runs) >= host.slots:
             self._idle.pop(host, None)
         self._busy[job.record.submitter] += 1
         job.last_served = self._last_served[job.record.submitter] = run.id
         self.placement.lend(host.site, run.needs)
         job.begin(run)
-        self._outbox.append(Send(host.name, Assign(run.id, spec)))
+        self._outbox.append(Send(host.name, Assign(run.id, spec, rivals)))
         return True
 
     def _end(self, run: Run) -> None:

@@ -20,6 +20,7 @@ class For(Enum):
     HOST = 3  # holds their partition's token
     THIEF = 4  # the same folds again, for any host that would otherwise idle
     NOBODY = 5  # too few owners are online
+    DATA = 6  # nobody who holds this chunk of their input is online
 
 
 Lane = tuple[For, str]

@@ -1,6 +1,7 @@
 """What users install runs the main job from outside the checkout."""
 
 import json
+import os
 import shutil
 import sys
 from collections import Counter
@@ -12,15 +13,18 @@ from support.cluster import command
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
+# pip may need these, which the tests otherwise run without.
+PROXIES = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
+
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_counts_words_with_voting(tmp_path, origin):
     command([sys.executable, "-m", "venv", tmp_path / "env"])
     scripts, requirement = tmp_path / "env" / "bin", f"git+{ROOT.as_uri()}"
     if origin == "wheel":
-        command([scripts / "pip", "wheel", "--no-deps", "-w", tmp_path, ROOT])
+        command([scripts / "pip", "wheel", "--no-deps", "-w", tmp_path, ROOT], env=PROXIES)
         (requirement,) = tmp_path.glob("bitdew-*.whl")
-    command([scripts / "pip", "install", requirement])
+    command([scripts / "pip", "install", requirement], env=PROXIES)
     shutil.copy(EXAMPLES / "wordcount.py", tmp_path)
     text = shutil.copy(ROOT / "README.md", tmp_path)
 

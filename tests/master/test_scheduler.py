@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitdew.jobs.spec import MAP_STAGE, Certify
+from bitdew.wire.messages import Excuse
 from certify.receipts import Claim, Outcome
 from master.core.hosts import MASTER
 from master.core.scheduler import FalseClaim
@@ -225,3 +226,38 @@ def test_any_order_of_losses_and_lies_ends_in_the_right_output(
     model.run()
     assert model.finished["j"][1] == truth("j", maps, **shape)
     assert set(model.status("j").expelled) <= {"eve"}
+
+
+def test_a_large_job_does_not_starve_the_end_of_a_small_one():
+    model = pool("ada", "bob")
+    model.submit("large", 3000, submitter="greedy")
+    model.submit("small", 8, 2, submitter="modest")
+    for _ in range(200):
+        model.complete(min(model.pending))
+    assert list(model.finished) == ["small"]
+
+
+def test_without_checks_a_recomputation_replaces_what_was_lost():
+    model = pool("ada", arbiter=False)
+    job = model.submit("j", 4, 1, 4, certify=Certify.OFF)
+    model.complete(min(model.pending))
+    model.lose(model.scheduler.hosts["ada0"])
+    model.liars = {model.host("bob").owner}
+    model.run()
+    assert model.status("j").state == "done" and not job.record.disputes
+
+
+def test_a_job_waits_for_absent_hosts_that_might_run_it():
+    model = Model()
+    model.scheduler.enrolled = {"ada"}
+    model.submit("j", 1, certify=Certify.OFF)
+    for name, trusted in ("own", True), ("ada", False):
+        host = model.host(name, trusted=trusted)
+        model.act()
+        model.scheduler.abandon(host, model.pending.popitem()[0], Excuse.UNFIT, "no library")
+        model.act()
+        assert "no library" in model.status("j").waiting
+    model.lose(host)
+    model.host("ada")  # mended
+    model.run()
+    assert model.status("j").state == "done"

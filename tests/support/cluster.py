@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from bitdew import Grid
 from bitdew.client.api import Api
 from bitdew.wire import credentials
 from bitdew.wire.api import HostStatus, Invited, InviteRequest, JobStatus
@@ -50,7 +51,8 @@ class Daemon:
         self._argv, self._env = list(map(str, argv)), env
         self.start()
 
-    def start(self):
+    def start(self, env=None):
+        self._env |= env or {}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._argv, env=os.environ | self._env, stdin=subprocess.DEVNULL, stderr=log
@@ -107,17 +109,17 @@ class Cluster:
         invited = self.api.call("POST", "/invites", Invited, InviteRequest(owner, **options))
         return str(credentials.Invite(invited.address, self.login.pin, invited.secret))
 
-    def join(self, invite, name, *, check=True, prefix=()):
-        env = {"BITDEW_VOLUNTEER_HOME": str(self.folder / name)}
+    def join(self, invite, name, *, check=True, prefix=(), env=None):
+        env = {"BITDEW_VOLUNTEER_HOME": str(self.folder / name), **(env or {})}
         return command([*prefix, *VOLUNTEER, "join", invite], env=env, check=check)
 
-    def volunteer(self, owner, *options, trusted=False, program=VOLUNTEER, prefix=()):
+    def volunteer(self, owner, *options, trusted=False, program=VOLUNTEER, prefix=(), env=None):
         """Join and start an agent, and wait until it is online."""
         name = f"{owner}-{len(self._daemons)}"
-        joined = self.join(self.invite(owner, trusted=trusted), name, prefix=prefix)
+        joined = self.join(self.invite(owner, trusted=trusted), name, prefix=prefix, env=env)
         argv = [*prefix, *program, "run", "--slots", "1", "--always", *options]
         home = self.folder / name
-        agent = self._start(argv, home, {"BITDEW_VOLUNTEER_HOME": str(home)})
+        agent = self._start(argv, home, {"BITDEW_VOLUNTEER_HOME": str(home), **(env or {})})
         agent.name = joined.errors.split(" as ")[1].split(". ")[0]
         until(lambda: self.host(agent).state == "online" or agent.process.poll() is not None)
         assert agent.process.poll() is None, agent.said()
@@ -143,6 +145,12 @@ class Cluster:
     def host(self, agent):
         hosts = self.api.call("GET", "/hosts", list[HostStatus])
         return next(host for host in hosts if host.name == agent.name)
+
+    @property
+    def grid(self):
+        """The operator's Python interface."""
+        assert os.environ["BITDEW_HOME"] == str(self.home)
+        return Grid()
 
     def close(self):
         for daemon in self._daemons:

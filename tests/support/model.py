@@ -8,7 +8,7 @@ from bitdew.wire.api import JobState, JobStatus
 from bitdew.wire.messages import Assign, Cancel, Evict, Excuse, Fetch
 from certify.receipts import Claim, Outcome
 from master.core.hosts import MASTER, Host
-from master.core.instructions import Finish, Send
+from master.core.instructions import Audit, Finish, Send
 from master.core.scheduler import Scheduler
 
 
@@ -23,16 +23,20 @@ class Model:
         self.fetches = []
         self.evicted = []
         self.finished = {}
+        self.audits = True
         self.liars = set()
         self.plans = {}
 
-    def host(self, name, owner=None, slots=1, **options):
+    def host(self, name, owner=None, slots=1, room=10**12, holding=(), **options):
         host = Host(name, owner or name, slots, (3, 11), **options)
         self.scheduler.host_up(host)
+        for data_id in holding:
+            self.placement.stored(host.site, data_id)
+        self.placement.room_reported(host, room)
         return host
 
     def lose(self, host):
-        self.scheduler.host_down(host)
+        self.scheduler.host_down(host, self.now)
         self.pending = {run: entry for run, entry in self.pending.items() if entry[0] is not host}
 
     def submit(self, job, maps, partitions=0, fan_in=2, submitter="ada", sampled=False, **options):
@@ -58,7 +62,7 @@ class Model:
         return running
 
     def act(self):
-        while instructions := self.scheduler.instructions(self.now):
+        while (instructions := self.scheduler.instructions(self.now)) or self.placement.busy:
             for instruction in instructions:
                 self._carry_out(instruction)
 
@@ -77,6 +81,8 @@ class Model:
                         (self.placement.stored if arrived else self.placement.lost)(to, chunk.id)
             case Send(to, Evict(ids)):
                 self.evicted += [(to, data_id) for data_id in ids]
+            case Audit(site, chunk) if self.audits:
+                self.placement.verified(site, chunk.id)
             case Finish(status, output):
                 self.finished[status.id] = status, output
                 self.scheduler.release(status.id)

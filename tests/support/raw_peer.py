@@ -8,7 +8,10 @@ from OpenSSL import SSL
 
 from bitdew.wire import credentials, tls
 from bitdew.wire import messages as m
+from bitdew.wire.addresses import Address
 from certify.keys import Identity, Purpose
+
+DOOR = m.Door(bytes(32), Address("127.0.0.1", 0), listening=False, relays=False, machine=b"")
 
 
 class RawPeer:
@@ -20,13 +23,14 @@ class RawPeer:
         self.connection.do_handshake()
 
     @classmethod
-    def member(cls, cluster, owner, slots=1):
+    def member(cls, cluster, owner, slots=1, room=0):
         cluster.join(cluster.invite(owner), owner)
         path = cluster.folder / owner / credentials.MEMBERSHIP_FILE
         peer = cls(cluster.login.address)
         peer.identity = Identity(credentials.load(path, credentials.Membership).seed)
         peer.send(peer.hello(peer.identity, slots))
         peer.expect(m.Welcome)
+        peer.send(m.Room(room))
         return peer
 
     def getHandle(self):
@@ -34,7 +38,7 @@ class RawPeer:
 
     def hello(self, identity, slots=1, version=m.PROTOCOL_VERSION):
         signature = identity.sign(Purpose.HELLO, tls.channel_secret(self))
-        return m.Hello(version, identity.public, signature, slots, (3, 11))
+        return m.Hello(version, identity.public, signature, slots, (3, 11), DOOR)
 
     def send(self, *messages):
         bodies = map(msgpack.encode, messages)

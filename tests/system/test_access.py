@@ -77,7 +77,7 @@ def test_knowing_a_digest_grants_nothing(cluster):
     job = cluster.detach(cluster.job_file(SQUARES), "--range", 1, home=cluster.folder / "home-ada")
     cluster.bitdew("wait", job)
     (output,) = ada.call("GET", f"/jobs/{job}/output", DataCollection).chunks
-    ada.send("POST", "/uploads/u", [b"secret"])
+    ada.upload("u", [b"secret"])
     for chunk in output, DataChunk.of(b"secret"):
         assert ada.call("POST", "/offers", list[str], Offer("u", [chunk])) == []
         assert bob.call("POST", "/offers", list[str], Offer("u", [chunk])) == [chunk.id]

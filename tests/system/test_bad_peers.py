@@ -76,7 +76,7 @@ def test_members_that_exceed_a_limit_are_dropped(cluster):
 
 def test_a_volunteer_reads_only_what_it_was_given(cluster):
     cluster.serve(slots=0)
-    cluster.api.send("POST", "/uploads/u", [b"secret"])
+    cluster.api.upload("u", [b"secret"])
     peer = RawPeer.member(cluster, "eve")
     peer.send(m.Have([SOME_DATA.id]), m.Get(1, SOME_DATA.id))
     assert peer.expect(m.Missing | m.End) == m.Missing(1)
@@ -84,7 +84,7 @@ def test_a_volunteer_reads_only_what_it_was_given(cluster):
 
 def test_claiming_anothers_data_as_a_result_does_not_release_it(cluster):
     cluster.serve(slots=0)
-    cluster.api.send("POST", "/uploads/u", [b"secret"])
+    cluster.api.upload("u", [b"secret"])
     peer = RawPeer.member(cluster, "eve")
     job_file, home = cluster.job_file("job = Job(lambda n: None)"), cluster.submitter("mal")
     job = cluster.detach(job_file, "--range", 1, "--certify", "off", home=home)

@@ -90,7 +90,9 @@ def test_an_exception_shows_the_users_traceback_and_leaves_no_output(cluster):
 def test_a_crash_of_the_interpreter_fails_the_job(cluster):
     job = cluster.job_file("import ctypes\njob = Job(lambda n: ctypes.string_at(0))")
     done = cluster.bitdew("run", job, "--range", 1, "--slots", 1, check=False)
-    assert done.returncode == 1 and "Segmentation fault" in done.errors and "job.py" in done.errors
+    assert done.returncode == 1 and "Segmentation fault" in done.errors
+    assert "records 0 to 0" in done.errors and "bitdew/jobs" not in done.errors
+    assert "job.py" in done.errors
 
 
 def test_submit_wait_fetch_and_logs(cluster):

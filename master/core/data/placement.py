@@ -1,0 +1,325 @@
+"""Turns attributes into transfers, permissions and clean-up."""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable
+from random import Random
+
+from msgspec import structs
+
+from bitdew.data import names
+from bitdew.data.attributes import EVERY_HOST, Attributes
+from bitdew.data.names import DataChunk
+from bitdew.wire.messages import Evict, Fetch, pages
+from master.core.data.depots import Depots
+from master.core.data.holdings import Collection, Copy, Datum, Holdings, Kind
+from master.core.data.swarm import Swarm
+from master.core.data.wishes import Wishes
+from master.core.hosts import MASTER, Host
+from master.core.instructions import Audit, Dropped, Instruction, Send
+
+DEFAULT_GRACE = 5400.0
+_DECISIONS_PER_TURN = 2000
+_RARITIES = 3
+
+
+class Placement:
+    def __init__(self, rng: Random, grace: float = DEFAULT_GRACE) -> None:
+        self._grace = grace
+        self._outbox: list[Instruction] = []
+        self.holdings = Holdings(self._outbox)
+        self.depots = Depots(rng)
+        self.wishes = Wishes(self.holdings, self.depots)
+        self.swarm = Swarm(self.depots, rng)
+        self._data = self.holdings.data
+        self._collections = self.holdings.collections
+        self._expiring: dict[str, float] = {}
+        self._loans: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._lent: defaultdict[str, dict[str, DataChunk]] = defaultdict(dict)
+        # Data to decide about, by how many copies it has, so that the rarest goes first.
+        self._unsettled: list[OrderedDict[Datum, None]] = [OrderedDict() for _ in range(_RARITIES)]
+        self._short: dict[Datum, None] = {}
+        self._fetches: defaultdict[tuple[str, str], list[DataChunk]] = defaultdict(list)
+        self._evictions: defaultdict[str, dict[str, None]] = defaultdict(dict)
+
+    @property
+    def busy(self) -> bool:
+        """Whether `instructions` left decisions for its next call."""
+        return any(self._unsettled)
+
+    def declare(
+        self, key: str, owner: str, attributes: Attributes, now: float, kind: Kind = Kind.WORKING
+    ) -> None:
+        """Create a collection, or change its attributes. A lifetime in seconds starts now."""
+        collection = self._collections.get(key)
+        if collection is None:
+            collection = self._collections[key] = Collection(key, owner, attributes, kind)
+            self.holdings.link(collection, linked=True)
+            if attributes.slices:
+                self._collections[attributes.slices[0]].views[attributes.slices[1]] = collection
+        elif attributes != collection.attributes:
+            self.holdings.link(collection, linked=False)
+            collection.attributes = attributes
+            self.holdings.link(collection, linked=True)
+            self._reconsider_all(collection)
+            self.holdings.moved[collection] = None
+        self._expiring.pop(key, None)
+        if isinstance(attributes.lifetime, float | int):
+            self._expiring[key] = now + attributes.lifetime
+
+    def add(self, key: str, chunks: Iterable[DataChunk]) -> None:
+        collection = self._collections[key]
+        for chunk in chunks:
+            datum = self.holdings.enrol(collection, chunk)
+            self._evictions[MASTER].pop(chunk.id, None)
+            self._reconsider(datum)
+            for site, copy in datum.copies.items() if collection.kind is Kind.NAMED else ():
+                if copy is Copy.CLAIMED:
+                    self._outbox.append(Audit(site, chunk))
+            for view in collection.views.values():
+                self._send_slices(view, [chunk])
+
+    def pin(self, key: str, site: str) -> None:
+        """Move a token, and with it all that follows it."""
+        token = self._collections[key]
+        if token.attributes.pin != site:
+            token.attributes = structs.replace(token.attributes, pin=site)
+            self.holdings.moved[token] = None
+
+    def drop(self, key: str) -> None:
+        """End a collection's life, and that of all which live as long as it does."""
+        ending = [self._collections[key]] if key in self._collections else []
+        for collection in ending:
+            ending += self.holdings.dependants.get(collection.key, ())
+        for collection in ending:
+            del self._collections[collection.key]
+            self.holdings.link(collection, linked=False)
+            self.holdings.moved[collection] = None
+            self._expiring.pop(collection.key, None)
+            if collection.kind is Kind.NAMED:
+                self._outbox.append(Dropped(collection.key))
+            for data_id in collection.members:
+                self._data[data_id].collections.remove(collection)
+            self._reconsider_all(collection)
+
+    def tick(self, now: float) -> None:
+        for key in [key for key, end in self._expiring.items() if end <= now]:
+            self.drop(key)
+        for site in [site for site, end in self.wishes.in_grace.items() if end <= now]:
+            self.write_off(site)
+        for site, datum in self.swarm.overdue(now):
+            self.failed(site, datum.id, now)
+
+    def lend(self, site: str, chunks: Iterable[DataChunk]) -> None:
+        """Let a site read data, and keep it there, for as long as a run needs it."""
+        loans, lent = self._loans[site], self._lent[site]
+        for chunk in chunks:
+            loans[chunk.id] += 1
+            lent[chunk.id] = chunk
+
+    def take_back(self, site: str, chunks: Iterable[DataChunk]) -> None:
+        loans = self._loans[site]
+        for chunk in chunks:
+            loans[chunk.id] -= 1
+            if not loans[chunk.id]:
+                del loans[chunk.id], self._lent[site][chunk.id]
+                if (datum := self._data.get(chunk.id)) and datum.named:
+                    self._reconsider(datum)
+
+    def host_up(self, host: Host) -> None:
+        if not host.own:
+            self.depots.online[host.name] = host
+
+    def room_reported(self, host: Host, room: int) -> None:
+        """The first report also says that the host has listed all that it holds."""
+        grown, host.room = room > 2 * host.room, room
+        if host.own:
+            return
+        if host.name not in self.depots.ready:
+            self.depots.add(host)
+            self.wishes.in_grace.pop(host.name, None)
+            for datum in list(self.holdings.at[host.name]):
+                if datum.copies[host.name] is Copy.AWAY:
+                    self.lost(host.name, datum.id)
+                self._reconsider(datum)
+            for collection in self._collections.values():
+                if collection.attributes.replica == EVERY_HOST:
+                    self._reconsider_all(collection)
+                elif collection.attributes.pin == host.name or host.name in collection.verified:
+                    self._reconsider_all(collection)
+                    self.holdings.moved[collection] = None
+        elif not grown:
+            return
+        short, self._short = self._short, {}
+        for datum in short:
+            self._reconsider(datum)
+
+    def host_down(self, host: Host, now: float) -> None:
+        if host.own:
+            return
+        self.depots.remove(host)
+        self.wishes.in_grace[host.name] = now + self._grace
+        for datum in list(self.holdings.at[host.name]):
+            remembered = datum.named and datum.copies[host.name] in (Copy.VERIFIED, Copy.AWAY)
+            self._set(datum, host.name, Copy.AWAY if remembered else None)
+
+    def remember(self, site: str, data_id: str, now: float) -> None:
+        """Before a restart, the site had a verified copy."""
+        if datum := self._data.get(data_id):
+            self.wishes.in_grace[site] = now + self._grace
+            self._set(datum, site, Copy.AWAY)
+
+    def write_off(self, site: str) -> None:
+        """Stop counting on an offline host's return."""
+        if self.wishes.in_grace.pop(site, None) is not None:
+            for datum in self.holdings.at[site]:
+                self._reconsider(datum)
+
+    def stored(self, site: str, data_id: str) -> None:
+        datum = self._data.get(data_id)
+        if datum is None:
+            self._evictions[site][data_id] = None
+            return
+        old = datum.copies.get(site)
+        believed = site == MASTER or self.depots.online[site].trusted
+        if old is Copy.COMING and (believed or not datum.named):
+            self.depots.succeeded(site)
+        if believed or old is Copy.AWAY:
+            self._set(datum, site, Copy.VERIFIED)
+        elif old in (None, Copy.COMING):
+            self._set(datum, site, Copy.CLAIMED)
+            if datum.named:
+                self._outbox.append(Audit(site, datum.chunk))
+
+    def verified(self, site: str, data_id: str) -> None:
+        datum = self._data.get(data_id)
+        if datum and datum.copies.get(site) is Copy.CLAIMED:
+            self.depots.succeeded(site)
+            self._set(datum, site, Copy.VERIFIED)
+
+    def lost(self, site: str, data_id: str) -> None:
+        datum = self._data.get(data_id)
+        if datum and site in datum.copies:
+            counted = datum.copies[site] in (Copy.VERIFIED, Copy.AWAY) and site != MASTER
+            final = counted and any(not c.attributes.fault_tolerant for c in datum.collections)
+            self._set(datum, site, Copy.AWAY if final else None)
+
+    def failed(self, site: str, data_id: str, now: float) -> None:
+        """The site could not get the data, or does not have it after all."""
+        if self.depots.failed(site, now):
+            for datum in self.swarm.queued(site):  # others may be able to take these sooner
+                self._set(datum, site, None)
+        self.lost(site, data_id)
+
+    def in_motion(self, datum: Datum) -> bool:
+        """Whether a decision, a transfer or an audit is still to come."""
+        undecided = any(datum in queue for queue in self._unsettled)
+        return undecided or any(
+            copy in (Copy.COMING, Copy.CLAIMED) for copy in datum.copies.values()
+        )
+
+    def holders(self, data_id: str) -> list[str]:
+        datum = self._data.get(data_id)
+        return datum.holders if datum else []
+
+    def owners(self, data_id: str) -> set[str]:
+        """The submitters in whose collections the data is."""
+        datum = self._data.get(data_id)
+        return {collection.owner for collection in datum.collections} if datum else set()
+
+    def released_to(self, submitter: str | None, data_id: str) -> list[Collection]:
+        """Through which collections a submitter (None: any) may read the data."""
+        datum = self._data.get(data_id)
+        return [
+            collection
+            for collection in (datum.collections if datum else ())
+            if collection.kind is not Kind.WORKING and submitter in (None, collection.owner)
+        ]
+
+    def grant(self, site: str, data_id: str) -> DataChunk | None:
+        """The data, if the site has been given a reason to hold it."""
+        if chunk := self._lent[site].get(data_id):
+            return chunk
+        datum, part = self._data.get(names.whole(data_id)), names.part_of(data_id)
+        if datum and part is None:
+            return datum.chunk if self.swarm.is_active(site, datum) else None
+        for collection in datum.collections if datum else ():
+            if part in collection.views and site in self.wishes.sites(collection.views[part]):
+                return collection.members[names.whole(data_id)].slice(part)
+        return None
+
+    def instructions(self, now: float) -> list[Instruction]:
+        self._decide(now)
+        for site, datum in self.swarm.start(now):
+            self._fetches[site, ""].append(datum.chunk)
+        sends = list(self._outbox)
+        for site, doomed in self._evictions.items():
+            sends += [Send(site, Evict(page)) for page in pages(list(doomed))]
+        for (site, job), chunks in self._fetches.items():
+            sends += [Send(site, Fetch(page, job)) for page in pages(chunks)]
+        for used in self._outbox, self._evictions, self._fetches:
+            used.clear()
+        return sends
+
+    def _set(self, datum: Datum, site: str, copy: Copy | None) -> None:
+        if datum.copies.get(site) is Copy.COMING:
+            self.swarm.forget(site, datum)
+        self.holdings.set_copy(datum, site, copy)
+        self._reconsider(datum)
+
+    def _reconsider(self, datum: Datum) -> None:
+        self._unsettled[min(len(datum.holders), _RARITIES - 1)][datum] = None
+
+    def _reconsider_all(self, collection: Collection) -> None:
+        for data_id in collection.members:
+            self._reconsider(self._data[data_id])
+
+    def _decide(self, now: float) -> None:
+        holdings = self.holdings
+        for _ in range(_DECISIONS_PER_TURN):
+            while holdings.moved:
+                for follower in holdings.followers.get(holdings.moved.popitem()[0].key, ()):
+                    self._reconsider_all(follower)
+                    if source := follower.attributes.slices:
+                        self._send_slices(follower, self._collections[source[0]].members.values())
+            queue = next(filter(None, self._unsettled), None)
+            if queue is None:
+                return
+            datum = queue.popitem(last=False)[0]
+            if self._data.get(datum.id) is datum:
+                self._settle(datum, now)
+
+    def _settle(self, datum: Datum, now: float) -> None:
+        self._short.pop(datum, None)
+        if not datum.collections:
+            for site in dict.fromkeys([MASTER, *datum.copies]):
+                self._evict(datum, site)
+            del self._data[datum.id]
+            return
+        verdict = self.wishes.weigh(datum, now)
+        if verdict.short:
+            self._short[datum] = None
+        for site in verdict.evict_from:
+            if datum.id not in self._loans[site]:
+                self._evict(datum, site)
+        holders = datum.holders
+        for site in verdict.send_to if holders else ():
+            self.holdings.set_copy(datum, site, Copy.COMING)
+            if site != MASTER:
+                self.depots.online[site].room -= datum.chunk.size
+        for site in [site for site, copy in datum.copies.items() if copy is Copy.COMING]:
+            if holders:
+                self.swarm.want(site, datum, urgent=len(holders) == 1 and MASTER not in holders)
+            else:
+                self._set(datum, site, None)
+
+    def _evict(self, datum: Datum, site: str) -> None:
+        self.swarm.forget(site, datum)
+        self.holdings.set_copy(datum, site, None)
+        self._evictions[site][datum.id] = None
+
+    def _send_slices(self, view: Collection, items: Iterable[DataChunk]) -> None:
+        assert view.attributes.slices
+        part, job = view.attributes.slices[1], str(view.attributes.lifetime)
+        for site in self.wishes.sites(view):
+            absent = (item for item in items if site not in self._data[item.id].holders)
+            self._fetches[site, job] += [item.slice(part) for item in absent]

@@ -1,0 +1,149 @@
+"""Compares where a datum is with where its collections want it."""
+
+from dataclasses import dataclass, field
+
+from bitdew.data.attributes import EVERY_HOST
+from master.core.data.depots import Depots
+from master.core.data.holdings import Collection, Copy, Datum, Holdings, Kind
+from master.core.hosts import MASTER, Host
+
+# Below this many live copies, the master's included, there is no grace period.
+_SAFE_COPIES = 2
+
+
+@dataclass(slots=True)
+class Verdict:
+    send_to: list[str] = field(default_factory=list)
+    evict_from: list[str] = field(default_factory=list)
+    short: bool = False  # more copies are wanted than there are hosts for
+
+
+class Wishes:
+    def __init__(self, holdings: Holdings, depots: Depots) -> None:
+        self._holdings = holdings
+        self._depots = depots
+        self.in_grace: dict[str, float] = {}
+        """Offline hosts whose copies still count, and until when."""
+
+    def sites(self, collection: Collection) -> list[str]:
+        """The online sites that should have all of a collection."""
+        attributes = collection.attributes
+        if attributes.affinity:
+            leader = self._holdings.collections.get(attributes.affinity)
+            if leader is None or not leader.members:
+                return self.sites(leader) if leader else []
+            sites = [site for site in leader.verified if site != MASTER]
+        elif attributes.replica == EVERY_HOST:
+            sites = list(self._depots.ready)
+        else:
+            sites = [attributes.pin] if attributes.pin else []
+        return [site for site in sites if site == MASTER or self._admits(collection, site)]
+
+    def weigh(self, datum: Datum, now: float) -> Verdict:
+        copies, size = datum.copies, datum.chunk.size
+        required = {site: None for each in datum.collections for site in self.sites(each)}
+        if any(collection.attributes.master_copy for collection in datum.collections):
+            required[MASTER] = None
+        verdict = Verdict([s for s in required if copies.get(s, Copy.AWAY) is Copy.AWAY])
+        verdict.send_to = [s for s in verdict.send_to if s == MASTER or self._host(s).room >= size]
+        verdict.short = any(site not in copies and site not in verdict.send_to for site in required)
+        kept = dict(required)
+        for collection in datum.collections:
+            if collection.attributes.replica > 0:
+                self._replicate(datum, collection, kept, verdict, now)
+        if len(kept) < _SAFE_COPIES and any(map(_wants_redundancy, datum.collections)):
+            kept[MASTER] = None  # it stands in until there is a second host
+            verdict.send_to += [MASTER] * (MASTER not in copies)
+        if all(collection.kind is not Kind.WORKING for collection in datum.collections):
+            self._trim(datum, kept, verdict)
+        return verdict
+
+    def _replicate(
+        self,
+        datum: Datum,
+        collection: Collection,
+        kept: dict[str, None],
+        verdict: Verdict,
+        now: float,
+    ) -> None:
+        """Add to `kept` the sites that make up the collection's copies, old or new."""
+        attributes, copies = collection.attributes, datum.copies
+        limit = attributes.distrib or len(collection.members)
+        candidates = [
+            site
+            for site in dict.fromkeys(
+                [*kept, *sorted(copies, key=copies.__getitem__, reverse=True)]
+            )
+            if copies.get(site) is not Copy.AWAY
+            and self._admits(collection, site)
+            and collection.placed[site] <= limit
+        ]
+        chosen = self._most_diverse(candidates, attributes.replica)
+        away = sum(
+            copy is Copy.AWAY and (site in self.in_grace or not attributes.fault_tolerant)
+            for site, copy in copies.items()
+        )
+        wanted = attributes.replica - away
+        if attributes.fault_tolerant:
+            wanted = max(wanted, min(attributes.replica, _SAFE_COPIES - (MASTER in kept)))
+        size = datum.chunk.size
+
+        def able(host: Host) -> bool:
+            return (
+                host.name not in chosen
+                and host.name not in copies
+                and host.trusted >= attributes.private
+                and host.room >= size
+                and collection.placed[host.name] < limit
+            )
+
+        while len(chosen) < wanted:
+            host = self._depots.choose(able, {self._host(site).owner for site in chosen}, now)
+            if host is None:
+                verdict.short = True
+                break
+            chosen.append(host.name)
+            verdict.send_to.append(host.name)
+        kept.update(dict.fromkeys(chosen))
+
+    def _most_diverse(self, sites: list[str], count: int) -> list[str]:
+        if len(sites) <= count:
+            return sites
+        firsts: dict[str, str] = {}
+        for site in sites:
+            firsts.setdefault(self._host(site).owner, site)
+        return list(dict.fromkeys([*firsts.values(), *sites]))[:count]
+
+    def _trim(self, datum: Datum, kept: dict[str, None], verdict: Verdict) -> None:
+        """Spare copies go only once those that stay are verified."""
+        copies = datum.copies
+        spare = [
+            site for site, copy in copies.items() if site not in kept and copy is not Copy.AWAY
+        ]
+        if not spare:
+            return
+        settled = bool(kept) and all(copies.get(site) is Copy.VERIFIED for site in kept)
+        at_master = copies.get(MASTER) is Copy.VERIFIED
+        if settled and not verdict.short:
+            verdict.evict_from = spare
+        elif at_master:
+            verdict.evict_from = [site for site in spare if site != MASTER]
+        else:
+            verdict.evict_from = [site for site in spare if copies[site] is Copy.COMING]
+            exposed = any(s != MASTER and not self._host(s).trusted for s in spare)
+            if exposed and all(collection.attributes.private for collection in datum.collections):
+                # The master takes it in, so that the strangers can let go at once.
+                verdict.evict_from = [site for site in verdict.evict_from if site != MASTER]
+                verdict.send_to += [MASTER] * (MASTER not in copies and MASTER not in kept)
+
+    def _host(self, site: str) -> Host:
+        return self._depots.online[site]
+
+    def _admits(self, collection: Collection, site: str) -> bool:
+        host = self._depots.ready.get(site)
+        return host is not None and host.trusted >= collection.attributes.private
+
+
+def _wants_redundancy(collection: Collection) -> bool:
+    wish = collection.attributes
+    return wish.fault_tolerant and (wish.replica == EVERY_HOST or wish.replica >= _SAFE_COPIES)

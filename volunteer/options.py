@@ -1,0 +1,15 @@
+"""What a volunteer allows."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network
+
+
+@dataclass(frozen=True)
+class Options:
+    slots: int
+    env: dict[str, str]
+    listen: bool = True
+    port: int = 0
+    relay: bool = True
+    disk: int | None = None
+    source_networks: tuple[IPv4Network | IPv6Network, ...] = ()

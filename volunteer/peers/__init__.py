@@ -1,0 +1,1 @@
+"""Connections between agents, by whatever route works."""

@@ -85,6 +85,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     quorum: Annotated[int, Meta(ge=1, le=MAX_QUORUM)] = 2
     replica: Annotated[int, Meta(ge=0, le=1000)] = 0
     skip_bad: Annotated[int, Meta(ge=0)] = 0
+    task_timeout: Annotated[float, Meta(gt=0)] | None = None
 
     @property
     def chunks(self) -> tuple[DataChunk, ...]:
@@ -117,6 +118,15 @@ class TaskId(NamedTuple):
         if self.stage == MAP_STAGE:
             return f"map {self.number}"
         return f"fold {self.stage}.{self.number} of partition {self.part}"
+
+
+class Checkpoint(Struct, frozen=True, array_like=True):
+    """A map's place, to go on from. The first chunk describes the others."""
+
+    chunks: Annotated[
+        tuple[DataChunk, ...], Meta(min_length=1, max_length=limits.CHECKPOINT_CHUNKS)
+    ]
+    seconds: Annotated[float, Meta(ge=0, le=1e9)]  # of work that it saves
 
 
 class TaskSpec(Struct, frozen=True, array_like=True):

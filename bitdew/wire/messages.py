@@ -151,6 +151,7 @@ class Report(Message):
 class Excuse(Enum):
     NO_INPUT = 0
     UNFIT = 1
+    MEMORY = 2
 
 
 class Abandon(Message):

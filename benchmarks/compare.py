@@ -11,7 +11,8 @@ from typing import Any
 
 PEER = Path(__file__).resolve().with_name("peer.py")
 WITH_POOL = ("wordcount-record", "wordcount-chunk", "sort", "tiny")
-IDEAL_SECONDS = {"calm": 10.0, "lagger": 13.5, "sleep": 12.5, "churn": 10.0}
+# For 160 runs of 0.5 s and, with voting, for 320.
+IDEAL_SECONDS = {"calm": (10, 20), "lagger": (13.5, 26.5), "sleep": (12.5, 26), "churn": (10, 20)}
 WORKLOADS = (*WITH_POOL, "idle", *IDEAL_SECONDS)
 
 Report = dict[str, Any]
@@ -46,7 +47,11 @@ def compare(workload: str, options: argparse.Namespace) -> str:
         worker, rest = median(ours, "worker_mb"), median(ours, "coordinator_mb")
         return f"{worker:.0f} MB a worker, {rest:.0f} MB for master and client"
     seconds = median(ours, "job_s")
-    name, base = ("Pool", median(pools, "job_s")) if pools else ("ideal", IDEAL_SECONDS[workload])
+    name, base = (
+        ("Pool", median(pools, "job_s"))
+        if pools
+        else ("ideal", IDEAL_SECONDS[workload][options.vote])
+    )
     line = f"{seconds:6.2f} s   {name:5} {base:6.2f} s   {seconds / base:5.2f}x"
     if workload == "tiny":
         latency, start = median(ours, "latency_ms"), median(ours, "startup_s")

@@ -13,10 +13,13 @@ import harness
 import work
 
 from bitdew import BitdewError, Grid, Job
+from bitdew.client import homes
+from bitdew.wire.api import Invited, InviteRequest
+from bitdew.wire.credentials import Invite
 
 BITDEW = [sys.executable, "-m", "master"]
 AGENT = (
-    'export BITDEW_VOLUNTEER_HOME="$2"; "$0" -m volunteer join "$1" && exec "$0" -m volunteer run '
+    'BITDEW_VOLUNTEER_HOME="$1" exec "$0" -m volunteer run --invite "$(cat "$1.invite")" '
     '--slots 1 --always --env "YARDSTICK_SLOWDOWN=$YARDSTICK_SLOWDOWN"'
 )
 
@@ -52,9 +55,13 @@ class Bitdew(harness.Peer):
                 break
             except BitdewError:
                 time.sleep(0.05)
-        owner = ["{host}"] if self.alt else ["{host}", "--trusted"]
-        invite = f'set -- "$("$0" -m master invite {" ".join(owner)})" "$1"; '
-        return ["sh", "-c", invite + AGENT, sys.executable, "{dir}"]
+        pin = homes.current_login().pin
+        for number in range(100):
+            request = InviteRequest(f"desk{number}", trusted=not self.alt)
+            invited = self.grid.api.call("POST", "/invites", Invited, request)
+            invite = Invite(invited.address, pin, invited.secret)
+            (self.scratch / f"desk{number}.invite").write_text(str(invite))
+        return ["sh", "-c", AGENT, sys.executable, "{dir}"]
 
     def worker_count(self) -> int:
         return sum(host.state == "online" for host in self.grid.hosts())

@@ -16,6 +16,7 @@ class Vote(Struct, frozen=True, array_like=True):
     trusted: bool
     drawn: bool  # the owner was drawn at random, after the first receipt
     outcome: Outcome
+    partners: tuple[str, ...] = ()  # it went on from their checkpoint: one vote between them
 
 
 class Standing(NamedTuple):
@@ -32,11 +33,11 @@ class Tally:
 
     @property
     def owners(self) -> set[str]:
-        return {vote.owner for vote in self.votes}
+        return {owner for vote in self.votes for owner in (vote.owner, *vote.partners)}
 
     @property
     def disputed(self) -> bool:
-        return len({vote.outcome.verdict for vote in self.votes}) > 1
+        return len(self.votes) > 1 and len({vote.outcome.verdict for vote in self.votes}) > 1
 
     def add(self, vote: Vote) -> None:
         self.votes.append(vote)
@@ -44,7 +45,11 @@ class Tally:
     def void(self, owner: str, *, even_trusted: bool = False) -> bool:
         """Strike out an owner's votes; says whether there were any."""
         before = len(self.votes)
-        self.votes = [v for v in self.votes if v.owner != owner or (v.trusted and not even_trusted)]
+        self.votes = [
+            vote
+            for vote in self.votes
+            if owner not in (vote.owner, *vote.partners) or (vote.trusted and not even_trusted)
+        ]
         return len(self.votes) < before
 
     def standing(self, quorum: int, *, arbiter: bool) -> Standing:

@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterable
+from hashlib import sha256
 from random import SystemRandom, choice
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from bitdew.errors import BitdewError
 from bitdew.store.disk import Store
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Evict, Fetch, Message
-from bitdew.wire.transfers import Unavailable
+from bitdew.wire.transfers import Unavailable, after
 from certify.keys import Identity
 from master.audits import Audits
 from master.catalog.journal import Journal
@@ -27,6 +28,7 @@ from master.core.instructions import (
     Dropped,
     Finish,
     Introduce,
+    Probe,
     RecordVote,
     Send,
     StrikeVotes,
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
     from master.session import Session
 
 _COMMIT_SECONDS = 0.1
+_WATCH_SECONDS = 0.05
+_LATE_SECONDS = 1
 _DISK_RETRY_SECONDS = 5
 
 log = Logger()
@@ -54,7 +58,9 @@ class Hub:
         self.store = store
         self.journal = journal
         # Nobody must be able to predict who will check a result.
-        self.scheduler = Scheduler(SystemRandom(), settings.grace)
+        self.scheduler = Scheduler(
+            SystemRandom(), sha256(b"seals" + identity.seed).digest(), settings.grace
+        )
         self.placement = self.scheduler.placement
         self.sessions: dict[str, Session] = {}
         self.durable = not settings.temporary
@@ -64,6 +70,7 @@ class Hub:
         self.introductions = Introductions(self)
         self.gatherer = Gatherer(store, self._collect)
         self._turn: Any = None
+        self._watch: Any = None
         self._commit: Any = None
 
     @staticmethod
@@ -89,6 +96,8 @@ class Hub:
                     self._send(to, message)
                 case Introduce(host, job):
                     self._send(host, self.jobs.signed(job))
+                case Probe(host) if host in self.sessions:
+                    self.sessions[host].probe()
                 case RecordVote():
                     self.journal.add_vote(instruction)
                 case StrikeVotes():
@@ -103,6 +112,8 @@ class Hub:
                     self.datasets.dropped(key)
         if self.placement.busy:
             self.poke()
+        if self.scheduler.jobs and not (self._watch and self._watch.active()):
+            self._watch = self.reactor.callLater(_WATCH_SECONDS, self.poke)
         if self.journal.dirty and not self._commit:
             self._commit = self.reactor.callLater(_COMMIT_SECONDS, self.commit)
 
@@ -169,7 +180,8 @@ class Hub:
             try:
                 if site not in self.sessions:
                     raise Unavailable
-                await self.sessions[site].download(chunk)
+                with after(self.reactor, _LATE_SECONDS, self.sessions[site].probe):
+                    await self.sessions[site].download(chunk)
             except Unavailable:
                 self.scheduler.withheld(site, source, self.now())
                 self.poke()

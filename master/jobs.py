@@ -52,15 +52,7 @@ class Jobs:
         if any(hub.datasets.is_private(chunk, submitter) for chunk in submission.input_chunks):
             spec = structs.replace(spec, certify=Certify.TRUSTED)
             submission = structs.replace(submission, spec=spec)
-        record = JobStatus(
-            id=spec.id,
-            name=spec.name,
-            submitter=submitter,
-            state=JobState.RUNNING,
-            certify=spec.certify,
-            quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
-            submitted=time.time(),
-        )
+        record = JobStatus.of(spec, submitter, time.time())
         with hub.journal.at_once():
             hub.journal.add_job(record, submission)
         self._start(submission, record)

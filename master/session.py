@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import msgpack, structs
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import connectionDone
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
@@ -27,6 +28,7 @@ from master.hub import Hub
 from master.introductions import Contact
 
 _PROOF_SECONDS = 60
+_PROBE_STEPS = 5
 
 log = Logger()
 
@@ -42,6 +44,7 @@ class Session(Link):
         self._admit = admit
         self._lease = lease
         self._key = b""
+        self._probing = False
         self._contact: Contact | None = None
         self._inventory: set[str] | None = set()
         self._challenges: dict[bytes, Deferred[bytes]] = {}
@@ -56,6 +59,10 @@ class Session(Link):
                 self.drop(printable(message.reason))
             case m.Report() if host:
                 self._report(host, message)
+            case m.Resume() if host:
+                hub.scheduler.resume(host, message, hub.now())
+            case m.Saved() if host:
+                hub.scheduler.saved(host, message.run, message.checkpoint, hub.now())
             case m.Abandon() if host:
                 hub.scheduler.abandon(host, message.run, message.excuse, printable(message.reason))
             case _ if host and self._contact:
@@ -98,6 +105,9 @@ class Session(Link):
             case m.Relayed():
                 if chunk := placement.grant(host.name, message.id):
                     hub.scheduler.relayed(whole(chunk.id), min(message.size, chunk.size))
+            case m.Late():
+                if message.peer in contact.acquaintances:
+                    hub.sessions[message.peer].probe()
             case m.Proof():
                 self._answer(message.nonce, message.digest)
             case _:
@@ -110,6 +120,26 @@ class Session(Link):
             raise Unavailable
         await self._hub.gatherer.obtain(chunk)
         return None if host.own else self.store.export(request.id)
+
+    def probe(self) -> None:
+        """A frozen host closes no socket. Going offline costs it little: it resumes its runs."""
+        if self.host and not self.host.own and not self._probing:
+            self._probing = True
+            Deferred.fromCoroutine(self._probe(self.host))
+
+    async def _probe(self, host: Host) -> None:
+        heard = self.heard
+        self.send(m.Ping())
+        # In steps, so that a pause of the master's own is not held against the host.
+        for _ in range(_PROBE_STEPS):
+            await deferLater(self.reactor, host.record.patience / _PROBE_STEPS)
+            if self.heard != heard or self.host is not host:
+                break
+        else:
+            host.record.patience = min(self._lease, 2 * host.record.patience)
+            self.parting = "it did not answer a ping"
+            self.abort()
+        self._probing = False
 
     async def challenge(self, data_id: str, nonce: bytes) -> bytes:
         """The host's proof that it holds a chunk; empty if it gives none in time."""
@@ -173,7 +203,8 @@ class Session(Link):
             trusted=member.trusted,
             own=member.own,
             reserved=member.reserved,
-            uptime=member.uptime,
+            uptime=max(member.uptime, 0.01),
+            memory=hello.memory,
         )
         self.greet(self._lease)
         peer = self.transport.getPeer()
@@ -216,14 +247,14 @@ class Session(Link):
             except OSError as error:
                 log.error("cannot write to {root}: {error}", root=hub.store.root, error=error)
         elif run and not host.trusted:
-            owners = hub.placement.owners(outcome.output)
-            if owners and hub.scheduler.jobs[run.job].record.submitter not in owners:
+            datum = hub.placement.holdings.data.get(outcome.output)
+            if datum and all(collection.key != run.job for collection in datum.collections):
                 Deferred.fromCoroutine(self._count_once_shown(host, claim))
                 return
         self._count(host, claim, holders)
 
     async def _count_once_shown(self, host: Host, claim: Claim) -> None:
-        """Naming another submitter's data as a result must not make it readable."""
+        """Naming data from outside the job as a result must not make it readable."""
         try:
             await self.download(DataChunk(claim.outcome.output, claim.outcome.size), resume=False)
             if self.host is host:

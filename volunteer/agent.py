@@ -7,7 +7,6 @@ from msgspec import msgpack
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.logger import Logger
 
-from bitdew import limits
 from bitdew.jobs.spec import JobSpec
 from bitdew.store.disk import Store
 from bitdew.wire import messages as m
@@ -15,14 +14,12 @@ from bitdew.wire.credentials import Membership
 from bitdew.wire.framing import ProtocolError
 from bitdew.wire.transfers import Link
 from certify.keys import ForgedError, Identity, Purpose, verify
-from certify.receipts import Claim, Receipt
 from volunteer.fetching import Fetcher
 from volunteer.keeping import Keeper
 from volunteer.options import Options
 from volunteer.processes import ProcessPool
-from volunteer.runner import CannotRun, Finished, Runner
-
-_CLAIMS_PER_REPORT = 16
+from volunteer.reporting import Reporter
+from volunteer.runner import CannotRun, Runner
 
 log = Logger()
 
@@ -40,18 +37,22 @@ class Agent:
         self._slices = self.keeper.slices
         self._link: Link | None = None
         self._jobs: dict[str, JobSpec] = {}
-        self._runs: dict[int, tuple[str, Deferred[None]]] = {}
-        self._unreported: list[tuple[Claim, Finished]] = []
+        self._runs: dict[int, tuple[m.Assign, Deferred[None]]] = {}
+        self._reporter = Reporter(reactor, self.identity, self.keeper)
 
     def connected(self, link: Link, fetcher: Fetcher | None) -> None:
         self._link = link
+        assigned = [*self._reporter.recent(), *(assign for assign, _ in self._runs.values())]
+        carried = [m.Carried(a.run, a.task.job, a.task.id, a.seal, a.partners) for a in assigned]
+        # Claims go before the list of what it holds, or their outputs would be evicted as unknown.
+        link.send(m.Resume(list({*self._jobs, *self._slices.jobs}), carried))
+        self._reporter.reconnect(link)
         self.keeper.connected(link, fetcher)
 
     def disconnected(self) -> None:
+        """Runs go on. The master is told of them when it is back, and keeps what it can use."""
         self._link = None
-        self._unreported.clear()
-        for job in {*self._jobs, *self._slices.jobs}:
-            self._close(job)
+        self._reporter.link = None
         self.keeper.disconnected()
 
     def handle(self, message: Any) -> None:
@@ -63,7 +64,7 @@ class Agent:
             case m.Assign() if message.task.job in self._jobs:
                 run = Deferred.fromCoroutine(self._run(message))
                 if not run.called:
-                    self._runs[message.run] = message.task.job, run
+                    self._runs[message.run] = message, run
                     run.addBoth(self._forget, message.run)
             case m.Cancel():
                 if message.run in self._runs:
@@ -83,13 +84,15 @@ class Agent:
         except ForgedError as error:
             raise ProtocolError(str(error)) from None
         spec = msgpack.decode(signed.spec, type=JobSpec)
+        if spec.id not in self._jobs:
+            log.info("working on job {id} ({name})", id=spec.id, name=spec.name)
         self._jobs[spec.id] = spec
-        log.info("working on job {id} ({name})", id=spec.id, name=spec.name)
 
     def _close(self, job: str) -> None:
         self._jobs.pop(job, None)
-        for owner, run in reversed(list(self._runs.values())):
-            if owner == job:
+        self._reporter.forget(job)
+        for assign, run in reversed(list(self._runs.values())):
+            if assign.task.job == job:
                 run.cancel()
         self.pool.end_job(job)
         self._slices.release(job)
@@ -102,7 +105,10 @@ class Agent:
         self._slices.hold(assign.task.job, assign.task.inputs)
         try:
             finished = await self._runner.run(
-                self._jobs[assign.task.job], assign.task, assign.rivals
+                self._jobs[assign.task.job],
+                assign.task,
+                assign.rivals,
+                #CKPT checkpoint: self._send(m.Saved(assign.run, checkpoint)),
             )
         except CancelledError:
             return
@@ -110,22 +116,4 @@ class Agent:
             log.warn("gave up {task}: {why}", task=str(assign.task.id), why=error.reason)
             self._send(m.Abandon(assign.run, error.excuse, error.reason))
             return
-        if not self._unreported:
-            self.reactor.callLater(0, self._report)
-        claim = Claim(assign.run, assign.task.digest(), finished.outcome, finished.seconds)
-        self._unreported.append((claim, finished))
-
-    def _report(self) -> None:
-        while batch := self._unreported[:_CLAIMS_PER_REPORT]:
-            del self._unreported[:_CLAIMS_PER_REPORT]
-            receipt = Receipt.sign(self.identity, [claim for claim, _ in batch])
-            inline = {
-                claim.outcome.output: self.store.path(claim.outcome.output).read_bytes()
-                for claim, _ in batch
-                if not self.keeper.shared
-                and not claim.outcome.failed
-                and claim.outcome.size <= limits.INLINE_BYTES
-                and self.store.has(claim.outcome.output)
-            }
-            logs = {claim.run: finished.log for claim, finished in batch if finished.log}
-            self._send(m.Report(receipt, inline, logs))
+        self._reporter.add(assign, finished)

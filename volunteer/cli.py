@@ -11,7 +11,7 @@ import click
 from bitdew import commands, limits
 from bitdew.client.homes import volunteer_home
 from bitdew.errors import BitdewError
-from volunteer.options import Options
+from volunteer.options import Options, physical_memory
 
 _slots = click.option(
     "--slots",
@@ -61,6 +61,12 @@ def join(invite: str, replace: bool) -> None:
 @click.option("--always", is_flag=True, help="Work whether or not the machine is in use.")
 @click.option("--no-listen", is_flag=True, help="Only dial out; let no peer dial in.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port for peers.")
+@click.option(
+    "--memory",
+    type=commands.SIZE,
+    help="The most for one task; by default its share of half of the machine's.",
+)
+@click.option("--invite", help="Join with this first, unless this machine has joined already.")
 @click.option("--no-relay", is_flag=True, help="Pass on no traffic between other hosts.")
 @click.option("--disk", type=commands.SIZE, help="The most that replicas may bring the store to.")
 @click.option(
@@ -76,6 +82,8 @@ def run(
     always: bool,
     no_listen: bool,
     port: int,
+    memory: int | None,
+    invite: str | None,
     no_relay: bool,
     disk: int | None,
     allow_source: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...],
@@ -85,9 +93,16 @@ def run(
 
     home = volunteer_home()
     path = home / credentials.MEMBERSHIP_FILE
+    memory = memory or physical_memory() // 2 // max(slots, 1) or None
+    if invite and not path.exists():
+        click.get_current_context().invoke(join, invite=invite, replace=False)
     if not path.exists():
         raise BitdewError("this machine has not joined a grid: run `bitdew-volunteer join INVITE`")
-    _work(home, Options(slots, env, not no_listen, port, not no_relay, disk, allow_source), path)
+    _work(
+        home,
+        Options(slots, env, not no_listen, port, not no_relay, disk, allow_source, memory),
+        path,
+    )
 
 
 @cli.command(hidden=True)

@@ -25,6 +25,7 @@ from bitdew.wire.transfers import Export, Link
 from certify.keys import Purpose
 from volunteer.agent import Agent
 from volunteer.fetching import Fetcher
+from volunteer.options import physical_memory
 from volunteer.peers import sockets
 from volunteer.peers.routes import Peers
 
@@ -68,6 +69,7 @@ class MasterLink(Link):
                 agent.options.slots,
                 python,
                 door,
+                agent.options.memory or physical_memory(),
             )
         )
 
@@ -78,6 +80,8 @@ class MasterLink(Link):
         elif isinstance(message, m.Goodbye):
             self.parting, self.final = message.reason, message.final
             self.abort()
+        elif isinstance(message, m.Ping):
+            self.send(m.Heartbeat())
         elif isinstance(message, m.Welcome):
             self._welcomed(message)
         elif peers and isinstance(message, m.Dial | m.Gone):

@@ -1,5 +1,7 @@
 """Gets data from wherever the master says it is: its source, then peers, then the master."""
 
+from functools import partial
+
 from twisted.internet.defer import Deferred, DeferredSemaphore
 from twisted.logger import Logger
 
@@ -14,6 +16,7 @@ from volunteer.peers import sockets
 from volunteer.peers.routes import Peers
 
 _ORIGIN_DOWNLOADS = 4
+_LATE_SECONDS = 1
 
 log = Logger()
 
@@ -32,13 +35,15 @@ class Fetcher:
 
     async def fetch(self, chunk: DataChunk) -> None:
         # Small outputs rode to the master with their report.
-        if chunk.size > limits.INLINE_BYTES:
+        if chunk.size > limits.SMALL_BYTES:
             located = await self._locate(chunk.id)
             if located.origin and await self._from_origin(chunk, *located.origin):
                 return
             for source in located.sources:
-                if await self._from_peer(chunk, source):
-                    return
+                late = partial(self._master.send, m.Late(source.card.name))
+                with transfers.after(self._master.reactor, _LATE_SECONDS, late):
+                    if await self._from_peer(chunk, source):
+                        return
         try:
             await self._master.download(chunk)
         except WrongBytes:

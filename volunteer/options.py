@@ -1,5 +1,6 @@
 """What a volunteer allows."""
 
+import os
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network
 
@@ -13,3 +14,11 @@ class Options:
     relay: bool = True
     disk: int | None = None
     source_networks: tuple[IPv4Network | IPv6Network, ...] = ()
+    memory: int | None = None  # for each slot
+
+
+def physical_memory() -> int:
+    """0 where the system does not say."""
+    if not hasattr(os, "sysconf"):
+        return 0
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

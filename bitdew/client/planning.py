@@ -30,11 +30,10 @@ def make_plan(job: Job, maps: int, size: int, slots: int) -> Plan:
     if not job.combine:
         # A multiple of the slots, so that the last round of folds fills them all.
         partitions *= max(1, round(size / _PARTITION_BYTES / partitions))
-    return Plan(
-        maps,
-        job.partitions or min(partitions, _AUTOMATIC_PARTITIONS),
-        job.fan_in or _fan_in(maps, _COMBINE_FAN_IN if job.combine else _MERGE_FAN_IN),
-    )
+    partitions = job.partitions or min(partitions, _AUTOMATIC_PARTITIONS)
+    # Narrower than there are partitions, the folds would outnumber the maps.
+    widest = max(_COMBINE_FAN_IN if job.combine else _MERGE_FAN_IN, min(partitions, limits.FAN_IN))
+    return Plan(maps, partitions, job.fan_in or _fan_in(maps, widest))
 
 
 def _fan_in(maps: int, widest: int) -> int:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from bitdew.data.attributes import Attributes
 from bitdew.data.manifests import Manifest
 from bitdew.data.names import DataChunk
+from bitdew.jobs.spec import Certify, JobSpec
 from bitdew.wire.addresses import Address
 
 UPLOAD_TYPE = "application/x-bitdew-chunks"
@@ -40,6 +41,7 @@ class JobStatus(Struct, kw_only=True):
     tasks: int = 0
     certified: int = 0
     runs: int = 0
+    backups: int = 0
     disputes: int = 0
     relayed_bytes: int = 0
     remaining_seconds: float | None = None
@@ -48,6 +50,18 @@ class JobStatus(Struct, kw_only=True):
     expelled: list[str] = []
     counters: dict[str, int] = {}
     skipped: list[tuple[str, str]] = []
+
+    @classmethod
+    def of(cls, spec: JobSpec, submitter: str, submitted: float) -> "JobStatus":
+        return cls(
+            id=spec.id,
+            name=spec.name,
+            submitter=submitter,
+            state=JobState.RUNNING,
+            certify=spec.certify,
+            quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
+            submitted=submitted,
+        )
 
 
 class HostStatus(Struct):

@@ -36,6 +36,7 @@ class Framed(Protocol):
         self.reactor = reactor
         self.open = False
         self.greeted = False
+        self.heard = 0
         self.parting = "the connection was lost"
         self._buffer = bytearray()
         self._stream = 0
@@ -95,6 +96,7 @@ class Framed(Protocol):
     def dataReceived(self, data: bytes) -> None:
         if self.greeted:
             self._silent_beats = 0
+            self.heard += 1
         try:
             self._consume(memoryview(data))
         except ProtocolError as error:

@@ -7,12 +7,13 @@ from msgspec import Meta, Struct
 
 from bitdew import limits
 from bitdew.data.names import DataChunk, DataId
-from bitdew.jobs.spec import TaskSpec
+from bitdew.jobs.spec import Checkpoint, TaskId, TaskSpec
 from bitdew.wire.addresses import Address, Pin
 from certify.receipts import Outcome, Receipt
 
 PROTOCOL_VERSION = 1
 PAGE = 10_000
+_INLINE_PER_SECOND = 500_000
 TUNNEL_BYTES = 64 * limits.KIB
 MASTER_RELAY = "master"
 
@@ -96,6 +97,7 @@ class Hello(Message):
     slots: Annotated[int, Meta(ge=0, le=limits.SLOTS_PER_HOST)]
     python: tuple[int, int]
     door: Door | None = None
+    memory: Annotated[int, Meta(ge=0)] = 0  # for each slot
 
 
 class Have(Message):
@@ -146,6 +148,36 @@ class Report(Message):
     receipt: Receipt
     inline: dict[DataId, Annotated[bytes, Meta(max_length=limits.INLINE_BYTES)]]
     logs: dict[int, Annotated[str, Meta(max_length=limits.RUN_LOG_BYTES)]]
+
+
+class Carried(Struct, array_like=True):
+    run: int
+    job: str
+    task: TaskId
+    seal: bytes
+    partners: tuple[str, ...]
+
+
+class Resume(Message):
+    """What a host still has from its last connection. Its claims follow."""
+
+    jobs: Annotated[list[str], Meta(max_length=PAGE)]
+    runs: Annotated[list[Carried], Meta(max_length=10 * PAGE)]
+
+
+class Saved(Message):
+    run: int
+    checkpoint: Checkpoint
+
+
+class Late(Message):
+    """Nothing is coming from this peer."""
+
+    peer: Text
+
+
+class Ping(Message):
+    pass
 
 
 class Excuse(Enum):
@@ -207,7 +239,10 @@ class CloseJob(Message):
 class Assign(Message):
     run: int
     task: TaskSpec
-    rivals: list[Outcome] = []  # what strangers claim; for trusted hosts only
+    seal: bytes  # shows the master, after a lost connection or a restart, that it assigned this
+    rivals: list[Outcome]  # what strangers claim; for trusted hosts only
+    resume: Checkpoint | None
+    partners: tuple[str, ...]
 
 
 class Cancel(Message):
@@ -224,12 +259,17 @@ class Evict(Message):
 
 
 FromPeer = Heartbeat | Goodbye | Get | End | Missing | Stop | Tunnel | TunnelCredit | TunnelEnd
-AboutData = Have | Lack | Room | Locate | Suspect | Relayed | Summon | Proof
-FromAgent = FromPeer | Hello | Report | Abandon | AboutData
+AboutData = Have | Lack | Room | Locate | Suspect | Relayed | Summon | Proof | Late
+FromAgent = FromPeer | Hello | Resume | Report | Saved | Abandon | AboutData
 AboutWork = OpenJob | CloseJob | Assign | Cancel
-FromMaster = FromPeer | Welcome | AboutWork | Fetch | Evict | Located | Dial | Gone | Prove
+FromMaster = FromPeer | Welcome | Ping | AboutWork | Fetch | Evict | Located | Dial | Gone | Prove
 
 
 def pages(entries: list[T]) -> list[list[T]]:
     """Names or chunks, in lots that fit a frame."""
     return [entries[start : start + PAGE] for start in range(0, len(entries), PAGE)]
+
+
+def rides_along(size: int, seconds: float) -> bool:
+    """Whether an output is quick to send, beside the time that it took to make."""
+    return size <= min(limits.INLINE_BYTES, max(limits.SMALL_BYTES, seconds * _INLINE_PER_SECOND))

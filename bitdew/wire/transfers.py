@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,17 @@ async def admit(store: Store, path: Path, data_id: str) -> None:
         await deferToThread(store.admit, path, data_id)
     else:
         store.admit(path, data_id)
+
+
+@contextmanager
+def after(reactor: Any, seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Do something if the block is still running then."""
+    timer = reactor.callLater(seconds, action)
+    try:
+        yield
+    finally:
+        if timer.active():
+            timer.cancel()
 
 
 def _pieces(export: Export | None, offset: int) -> Iterator[bytes]:

@@ -3,10 +3,18 @@
 import click
 
 from bitdew import commands
-from master.cli import data, jobs, operating, submitting
+from master.cli import data, jobs, operating, simulating, submitting
 
 
-@click.group(commands=[*submitting.COMMANDS, *jobs.COMMANDS, *data.COMMANDS, *operating.COMMANDS])
+@click.group(
+    commands=[
+        *submitting.COMMANDS,
+        *jobs.COMMANDS,
+        *data.COMMANDS,
+        *operating.COMMANDS,
+        *simulating.COMMANDS,
+    ]
+)
 @click.version_option(package_name="bitdew")
 def cli() -> None:
     """MapReduce with certified results on volunteers' desktops."""

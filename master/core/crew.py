@@ -5,6 +5,8 @@ from random import Random
 from bitdew.jobs.spec import Certify, JobSpec
 from master.core.hosts import Host
 
+_DRAW_MARGIN = 8
+
 
 class Crew:
     def __init__(self, spec: JobSpec, rng: Random) -> None:
@@ -16,6 +18,7 @@ class Crew:
         self.voters: dict[str, list[Host]] = {}
         self.slots = 0
         self.expelled: list[str] = []
+        self.slow: set[str] = set()
         self.unfit: dict[str, str] = {}
         self._owners: list[str] | None = None
 
@@ -57,9 +60,21 @@ class Crew:
         return True
 
     def draw(self, count: int, excluded: set[str]) -> list[str] | None:
-        """Owners picked with equal chances, however many hosts they run; None if too few."""
+        """Owners picked with equal chances, however many hosts they run; None if too few.
+
+        One who could not do the check before the job would otherwise end is a last resort.
+        """
         if self._owners is None:
             self._owners = list(self.voters)
-        shuffled = self._rng.sample(self._owners, min(len(self._owners), count + len(excluded)))
-        drawn = [owner for owner in shuffled if owner not in excluded][:count]
-        return drawn if len(drawn) == count else None
+        for size in count + len(excluded) + _DRAW_MARGIN, len(self._owners):
+            shuffled = self._rng.sample(self._owners, min(len(self._owners), size))
+            able = [owner for owner in shuffled if owner not in excluded]
+            prompt = [owner for owner in able if owner not in self.slow]
+            if len(prompt) >= count:
+                return prompt[:count]
+        able.sort(key=self.slow.__contains__)
+        return able[:count] if len(able) >= count else None
+
+    def draw_prompt(self, excluded: set[str]) -> str | None:
+        drawn = self.draw(1, excluded)
+        return drawn[0] if drawn and drawn[0] not in self.slow else None

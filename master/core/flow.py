@@ -33,6 +33,7 @@ class Flow:
         private = spec.certify is Certify.TRUSTED
         declare("", Attributes())
         declare("/input", Attributes(replica=spec.replica, private=private, lifetime=key))
+        declare("/protected", Attributes(replica=2, private=private, lifetime=key))
         declare("/maps", Attributes(lifetime=key))
         for part in range(spec.plan.partitions):
             token, slices = f"{key}/token/{part}", (f"{key}/maps", part)
@@ -55,6 +56,14 @@ class Flow:
             name = "maps" if task.stage == MAP_STAGE else f"folds/{task.part}"
         self._placement.add(f"{self._key}/{name}", [output])
 
+    def protect(self, output: DataChunk) -> None:
+        self._placement.add(f"{self._key}/protected", [output])
+
+    def consumed(self, part: int, outputs: list[DataChunk]) -> None:
+        """They stay where they are, but need no second copy and no longer follow a token."""
+        for name in "protected", "maps", f"folds/{part}":
+            self._placement.remove(f"{self._key}/{name}", outputs)
+
     def move_token(self, part: int, host: Host) -> None:
         if part in self.tokens:
             self._tokens_held[self.tokens[part].name] -= 1
@@ -63,15 +72,20 @@ class Flow:
         self._placement.pin(f"{self._key}/token/{part}", host.site)
 
     def place_tokens(self, hosts: Iterable[Host]) -> None:
-        """Spread the tokens that have no host, a slot at a time."""
+        """Spread the tokens that have no host, to fast and steady slots first."""
         if len(self.tokens) == self._tree.plan.partitions:
             return
-        seats = [(self._tokens_held[h.name] / h.slots, order, h) for order, h in enumerate(hosts)]
+        seats = [
+            ((self._tokens_held[h.name] + 1) * h.record.slowness / h.slots / h.uptime, order, h)
+            for order, h in enumerate(hosts)
+        ]
         heapq.heapify(seats)
         for part in range(self._tree.plan.partitions):
             if seats and part not in self.tokens:
                 load, order, host = seats[0]
-                heapq.heapreplace(seats, (load + 1 / host.slots, order, host))
+                heapq.heapreplace(
+                    seats, (load + host.record.slowness / host.slots / host.uptime, order, host)
+                )
                 self.move_token(part, host)
 
     def ever_held_token(self, host: Host) -> bool:

@@ -9,6 +9,18 @@ if TYPE_CHECKING:
 MASTER = "master"
 """The master's store, and the owner of its slots."""
 
+_FIRST_ALLOWANCE = 8
+
+
+@dataclass(slots=True)
+class Record:
+    """What has been learnt of a host. It outlives the host's connections."""
+
+    slowness: float = 1.0  # its time for a task, over the usual time
+    timed: int = 0
+    finished: int = 0
+    patience: float = 1.0  # the seconds that it gets to answer a ping
+
 
 @dataclass(eq=False, slots=True)
 class Host:
@@ -21,9 +33,16 @@ class Host:
     reserved: bool = False  # checks results, and does other work only if nobody else can
     uptime: float = 1.0  # the share of its time that it has been online
     room: int = 0  # bytes that it could still store
+    memory: int = 0  # bytes for each slot
+    record: Record = field(default_factory=Record)
     runs: dict[int, "Run"] = field(default_factory=dict)
     jobs: set[str] = field(default_factory=set)
 
     @property
     def site(self) -> str:
         return MASTER if self.own else self.name
+
+    @property
+    def may_hold_more(self) -> bool:
+        """A stranger's word for its slots counts only as far as it has returned work."""
+        return self.trusted or len(self.runs) < _FIRST_ALLOWANCE + self.record.finished

@@ -26,6 +26,13 @@ class Introduce:
 
 
 @dataclass(slots=True)
+class Probe:
+    """Ping a host, and take it offline if it does not answer."""
+
+    host: str
+
+
+@dataclass(slots=True)
 class RecordVote:
     job: str
     task: TaskId
@@ -75,4 +82,5 @@ class Dropped:
     collection: str
 
 
-Instruction = Send | Introduce | RecordVote | StrikeVotes | Finish | Audit | CopyChanged | Dropped
+AboutJobs = Introduce | Probe | RecordVote | StrikeVotes | Finish
+Instruction = Send | AboutJobs | Audit | CopyChanged | Dropped

@@ -25,6 +25,7 @@ class Ledger:
         """Tasks come into being when they are first needed."""
         self.to_review: OrderedDict[Task, None] = OrderedDict()
         self._certified_children: Counter[TaskId] = Counter()
+        self._readers_done: defaultdict[TaskId, set[int]] = defaultdict(set)
         self._producers: defaultdict[str, dict[Task, None]] = defaultdict(dict)
         self._undelivered: set[Task] = set()
         self._lost: set[Task] = set()
@@ -100,9 +101,14 @@ class Ledger:
             self._certified_children[group] += 1
             self._producers[winner.output][task] = None
             self._flow.certified(task.id, task.output)
+            self._note_read(task)
             self._locate(task)
             if task.id.stage < self._tree.top and self.inputs_certified(Task(group)):
                 self._wake_readers(task)
+
+    def skipped(self) -> list[tuple[str, str]]:
+        tasks = sorted(self.tasks.values(), key=lambda task: task.id)
+        return [entry for task in tasks if task.winner for entry in task.winner.skipped]
 
     def is_output(self, data_id: str) -> bool:
         return bool(self._producers.get(data_id))
@@ -116,6 +122,14 @@ class Ledger:
             self._locate(task)
             if was_lost != (task in self._lost):
                 self.review(task, *self._readers(task))
+
+    def _note_read(self, task: Task) -> None:
+        if task.id.stage > MAP_STAGE:
+            group = self._tree.group_of(task.id)
+            self._readers_done[group].add(task.id.part)
+            if task.id.stage > 1 or len(self._readers_done[group]) == self._tree.plan.partitions:
+                children = (self.tasks.get(child) for child in self._tree.children(task.id))
+                self._flow.consumed(task.id.part, [c.output for c in children if c and c.winner])
 
     def _locate(self, task: Task) -> None:
         holders = self._placement.holders(task.output.id)

@@ -1,23 +1,22 @@
-"""Shares the hosts among the jobs. Tell it what happened, then ask it for instructions."""
+"""The door to the decisions. Tell it what happened, then ask it for instructions."""
 
-from collections import Counter
-from itertools import count
+from collections import defaultdict
 from random import Random
 
 from bitdew.data.attributes import Attributes
 from bitdew.data.names import DataCollection, whole
-from bitdew.jobs.spec import Submission
+from bitdew.jobs.spec import Checkpoint, Submission
 from bitdew.wire.api import JobState, JobStatus
-from bitdew.wire.messages import Assign, Cancel, CloseJob, Excuse
+from bitdew.wire.messages import Cancel, CloseJob, Excuse, Resume
 from certify.receipts import Claim
-from certify.tally import Vote
+from master.core.churn import Churn
 from master.core.data.holdings import Kind
 from master.core.data.placement import DEFAULT_GRACE, Placement
+from master.core.dispatch import Dispatcher
 from master.core.flow import output_key
-from master.core.hosts import MASTER, Host
-from master.core.instructions import Finish, Instruction, Introduce, RecordVote, Send
-from master.core.job import RunningJob
-from master.core.tasks import Run
+from master.core.hosts import MASTER, Host, Record
+from master.core.instructions import Finish, Instruction, Probe, Send
+from master.core.job import RunningJob, Surroundings
 
 
 class FalseClaim(Exception):
@@ -25,42 +24,55 @@ class FalseClaim(Exception):
 
 
 class Scheduler:
-    def __init__(self, rng: Random, grace: float = DEFAULT_GRACE) -> None:
-        self._rng = rng
+    def __init__(self, rng: Random, secret: bytes, grace: float = DEFAULT_GRACE) -> None:
+        """`secret` is 32 bytes that stay the same across restarts."""
         self.placement = Placement(rng, grace)
         self.hosts: dict[str, Host] = {}
         self.enrolled: set[str] = set()
         """The hosts that may yet come online."""
         self.jobs: dict[str, RunningJob] = {}
+        self._records: defaultdict[str, Record] = defaultdict(Record)
         self._outbox: list[Instruction] = []
-        self._run_ids = count(1)
-        self._idle: dict[Host, None] = {}
-        self._woken: dict[Host, None] = {}
-        self._busy: Counter[str] = Counter()  # runs of each submitter
-        self._last_served: dict[str, int] = {}
+        self._churn = Churn()
+        self._dispatcher = Dispatcher(self.jobs, self.placement, self._outbox, rng, secret)
+        self._around = Surroundings(
+            self.placement, self._churn, rng, self._outbox, self._dispatcher.cancel
+        )
 
     def host_up(self, host: Host) -> None:
+        host.record = self._records[host.name]
         self.hosts[host.name] = host
-        self._idle[host] = None
+        self._dispatcher.add(host)
         self.placement.host_up(host)
         for job in self.jobs.values():
             job.host_up(host)
 
     def host_down(self, host: Host, now: float) -> None:
         del self.hosts[host.name]
-        for run in list(host.runs.values()):
-            self._end(run)
+        self._churn.departed()
+        self._dispatcher.remove(host)
         for job in self.jobs.values():
             job.host_down(host)
-            self._close(host, job)
+            if job.spec.id in host.jobs:
+                self.placement.take_back(host.site, job.spec.chunks)
         self.placement.host_down(host, now)
-        self._idle.pop(host, None)
+
+    def resume(self, host: Host, resume: Resume, now: float) -> None:
+        """A host is back, with the jobs and runs that it had."""
+        self._dispatcher.now = now
+        self._settle(now)
+        for job_id in resume.jobs:
+            job = self.jobs.get(job_id)
+            if job and host.name in job.crew.hosts:
+                self._dispatcher.open(host, job)
+            else:
+                self._outbox.append(Send(host.name, CloseJob(job_id)))
+        for carried in resume.runs:
+            if not self._dispatcher.adopt(host, carried):
+                self._outbox.append(Send(host.name, Cancel(carried.run)))
 
     def submit(self, submission: Submission, record: JobStatus, now: float) -> RunningJob:
-        job = RunningJob(
-            submission, record, self.placement, self._rng, now, self._cancel, self._outbox
-        )
-        self.jobs[record.id] = job
+        job = self.jobs[record.id] = RunningJob(submission, record, self._around, now)
         for host in self.hosts.values():
             job.host_up(host)
         return job
@@ -89,34 +101,42 @@ class Scheduler:
 
     def claim(self, host: Host, claim: Claim, holders: list[str], now: float) -> None:
         """A signed claim arrived, and these sites have its output."""
-        run, outcome = host.runs.get(claim.run), claim.outcome
+        run, outcome, self._dispatcher.now = host.runs.get(claim.run), claim.outcome, now
         if run:
             job, task = self.jobs[run.job], run.task
             if claim.task != task.digest or not job.fits(task, outcome):
                 raise FalseClaim("a claim is not about the task that was assigned")
-            self._end(run)
-            vote = Vote(host.owner, host.trusted, run.drawn, outcome)
-            job.count(task, vote)
+            self._dispatcher.end(run, done=True)
+            job.receive(run, outcome, claim.seconds, now)
             if MASTER in holders and not host.own and task.id.stage < job.tree.top:
                 job.record.relayed_bytes += outcome.size
-            job.ledger.progress.time(task.id.stage, min(claim.seconds, now - run.assigned))
-            self._outbox.append(RecordVote(run.job, task.id, task.digest, vote))
         for site in holders:
             self.placement.stored(site, outcome.output)
+
+    def saved(self, host: Host, run_id: int, checkpoint: Checkpoint, now: float) -> None:
+        if run := host.runs.get(run_id):
+            self.jobs[run.job].checkpoints.offer(run, checkpoint, now)
+        for chunk in checkpoint.chunks:
+            self.placement.stored(host.site, whole(chunk.id))
 
     def abandon(self, host: Host, run_id: int, excuse: Excuse, reason: str) -> None:
         run = host.runs.get(run_id)
         if run is None:
             return
-        job = self.jobs[run.job]
-        self._end(run)
+        job, task = self.jobs[run.job], run.task
+        self._dispatcher.end(run)
         if excuse is Excuse.UNFIT:
             job.excuse(host, reason)
-            absent = self.enrolled - self.hosts.keys() - job.crew.unfit.keys()
-            if host.trusted and not job.crew.hosts and not absent:
-                job.failure = f"no host can run the job ({host.name}: {reason})"
+        elif excuse is Excuse.MEMORY:
+            task.too_big_for = {**(task.too_big_for or {}), host.name: host.memory}
         elif all(self.placement.holders(whole(chunk.id)) for chunk in run.needs):
             job.strike(host, reason)
+        if excuse is not Excuse.NO_INPUT and not any(map(task.suits, job.crew.hosts.values())):
+            tried = job.crew.unfit.keys() | (task.too_big_for or {}).keys()
+            heard_trusted = any(self.hosts[n].trusted for n in tried if n in self.hosts)
+            if heard_trusted and not self.enrolled - self.hosts.keys() - tried:
+                what = "the job" if excuse is Excuse.UNFIT else f"{task.id}, for lack of memory"
+                job.failure = f"no host can run {what} ({host.name}: {reason})"
 
     def withheld(self, site: str, data_id: str, now: float) -> None:
         """A site could not produce data that it was thought to hold."""
@@ -135,21 +155,26 @@ class Scheduler:
         return job.status(now, [] if job.crew.hosts else list(self.hosts.values()))
 
     def instructions(self, now: float) -> list[Instruction]:
+        """Call this after events, and every twentieth of a second while there are jobs."""
+        self._dispatcher.now = now
+        self._churn.watch(len(self.hosts), now)
         self._settle(now)
-        self._dispatch(now)
+        for job in self.jobs.values():
+            self._outbox += [Probe(host.name) for host in dict.fromkeys(job.dealer.hurry(now))]
+            job.settle(now)
+        self._dispatcher.dispatch()
         instructions = self.placement.instructions(now) + self._outbox
         self._outbox.clear()
         return instructions
 
     def _settle(self, now: float) -> None:
-        jobs = list(self.jobs.values())
+        jobs, holdings = list(self.jobs.values()), self.placement.holdings
         while True:
-            holdings = self.placement.holdings
             changed, holdings.changed = holdings.changed, {}
             for job in jobs:
                 for data_id in changed:
                     job.data_changed(data_id)
-                job.settle()
+                job.settle(now)
             losers = [(job, owner) for job in jobs for owner in dict.fromkeys(job.losers)]
             for job, owner in losers:
                 job.losers.clear()
@@ -172,85 +197,6 @@ class Scheduler:
         if output:
             self.keep_output(status.id, status.submitter, output, now)
         for host in self.hosts.values():
-            if status.id in host.jobs:
-                for run in [run for run in host.runs.values() if run.job == status.id]:
-                    self._end(run)
-            self._close(host, job)
+            self._dispatcher.close(host, job)
         del self.jobs[status.id]
         self._outbox.append(Finish(status, output))
-
-    def _dispatch(self, now: float) -> None:
-        """Free slots come first, then stealing, and only then are tasks queued behind others."""
-        for job in self.jobs.values():
-            self._woken.update(job.woken)
-            job.woken.clear()
-        woken = [host for host in self._woken if self.hosts.get(host.name) is host]
-        self._woken.clear()
-        self._fill([host for host in woken if host in self._idle], now, steal=False)
-        self._fill([host for host in woken if host in self._idle], now, steal=True)
-        if any(job.has_open_work for job in self.jobs.values()):
-            woken += self._fill(list(self._idle), now, steal=True)
-        while woken:
-            woken = [host for host in woken if self._give(host, now, steal=False)]
-
-    def _fill(self, hosts: list[Host], now: float, *, steal: bool) -> list[Host]:
-        """Deal out tasks in turn, until the hosts' slots are full. Returns those that got any."""
-        hosts = served = [host for host in hosts if self._give(host, now, steal=steal)]
-        while hosts:
-            hosts = [h for h in hosts if h in self._idle and self._give(h, now, steal=steal)]
-        return served
-
-    def _priority(self, job: RunningJob) -> tuple[int, int, int, int]:
-        submitter = job.record.submitter
-        last_served = self._last_served.get(submitter, 0)
-        return self._busy[submitter], last_served, job.running, job.last_served
-
-    def _give(self, host: Host, now: float, *, steal: bool) -> bool:
-        jobs = sorted(self.jobs.values(), key=self._priority)
-        eager = [job for job in jobs if job.has_open_work and host.name in job.crew.hosts]
-        for job in jobs:
-            contested = any(other is not job for other in eager)
-            if taken := job.take(host, steal=steal, contested=contested):
-                break
-        else:
-            return False
-        task, drawn = taken
-        spec = job.ledger.spec(task)
-        run = Run(next(self._run_ids), spec.job, task, host, drawn, spec.needs, now)
-        if spec.job not in host.jobs:
-            host.jobs.add(spec.job)
-            self.placement.lend(host.site, job.spec.chunks)
-            self._outbox.append(Introduce(host.name, spec.job))
-        host.runs[run.id] = run
-        votes = task.tally.votes if host.trusted else []
-        rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
-        if len(host.runs) >= host.slots:
-            self._idle.pop(host, None)
-        self._busy[job.record.submitter] += 1
-        job.last_served = self._last_served[job.record.submitter] = run.id
-        self.placement.lend(host.site, run.needs)
-        job.begin(run)
-        self._outbox.append(Send(host.name, Assign(run.id, spec, rivals)))
-        return True
-
-    def _end(self, run: Run) -> None:
-        host, job = run.host, self.jobs[run.job]
-        del host.runs[run.id]
-        self._woken[host] = None
-        if len(host.runs) < host.slots:
-            self._idle[host] = None
-        self._busy[job.record.submitter] -= 1
-        self.placement.take_back(host.site, run.needs)
-        job.end(run)
-
-    def _cancel(self, run: Run) -> None:
-        self._end(run)
-        self._outbox.append(Send(run.host.name, Cancel(run.id)))
-
-    def _close(self, host: Host, job: RunningJob) -> None:
-        if job.spec.id in host.jobs:
-            host.jobs.remove(job.spec.id)
-            self.placement.take_back(host.site, job.spec.chunks)
-        elif not job.flow.ever_held_token(host):
-            return
-        self._outbox.append(Send(host.name, CloseJob(job.spec.id)))

@@ -1,8 +1,9 @@
 """A task's state, its runs, and the queues in which it waits for a host."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import IntEnum
 
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import TaskId
@@ -11,7 +12,7 @@ from certify.tally import Tally
 from master.core.hosts import Host
 
 
-class For(Enum):
+class For(IntEnum):
     """Who may take the tasks of a lane."""
 
     ANYONE = 0
@@ -21,6 +22,9 @@ class For(Enum):
     THIEF = 4  # the same folds again, for any host that would otherwise idle
     NOBODY = 5  # too few owners are online
     DATA = 6  # nobody who holds this chunk of their input is online
+    ABLE = 7  # hosts that have not failed at them
+    BACKUP = 8  # a host that would finish them before their present runs do
+    LATER = 9  # their output may yet turn up
 
 
 Lane = tuple[For, str]
@@ -34,9 +38,21 @@ class Task:
     stale: bool = True  # the inputs may have changed since
     winner: Outcome | None = None
     disputed: bool = False
+    seconds: float = 0.0  # that it took to compute
+    needs_seconds: float = 0.0  # until its present runs are expected to end
+    spare_checks: int = 0
+    failed_on: str | None = None  # a trusted host, whose failure another is to confirm
+    too_big_for: dict[str, int] | None = None  # hosts that ran out of memory, and how much
     runs: list["Run"] = field(default_factory=list)
     drawn: list[str] = field(default_factory=list)
     lanes: list[Lane] = field(default_factory=list)
+
+    def suits(self, host: Host) -> bool:
+        """A trusted host tries once whatever strangers have said about the memory needed."""
+        if not self.too_big_for:
+            return True
+        untried = host.name not in self.too_big_for
+        return host.memory > max(self.too_big_for.values()) or (host.trusted and untried)
 
     @property
     def output(self) -> DataChunk:
@@ -53,32 +69,56 @@ class Run:
     drawn: bool
     needs: tuple[DataChunk, ...]
     assigned: float
+    started: float | None = None  # None while it waits for a slot
+    head_start: float = 0.0  # seconds of work in the checkpoint that it resumed
+    partners: tuple[str, ...] = ()  # other owners, who made that checkpoint
+    adopted: bool = False  # it began before its host's present connection
+    asked_at: float = 0.0  # how late it was when its host was last pinged
+
+
+_SHARED = (For.ANYONE, For.THIEF, For.ABLE, For.BACKUP)
 
 
 class Lanes:
     def __init__(self) -> None:
-        self._lanes: dict[Lane, OrderedDict[Task, None]] = {}
+        self._lanes: dict[For, dict[str, OrderedDict[Task, None]]] = {kind: {} for kind in For}
+        self._totals: Counter[For] = Counter()
+        self.stirred = True
+        """Idle hosts may find work now that they did not before. The reader resets it."""
 
     def add(self, task: Task, kind: For, name: str = "") -> None:
-        self._lanes.setdefault((kind, name), OrderedDict())[task] = None
+        self._lanes[kind].setdefault(name, OrderedDict())[task] = None
+        self._totals[kind] += 1
         task.lanes.append((kind, name))
+        self.stirred = self.stirred or kind in _SHARED
 
     def remove(self, task: Task) -> None:
-        for lane in task.lanes:
-            del self._lanes[lane][task]
-            if not self._lanes[lane]:
-                del self._lanes[lane]
+        for kind, name in task.lanes:
+            del self._lanes[kind][name][task]
+            self._totals[kind] -= 1
+            if not self._lanes[kind][name]:
+                del self._lanes[kind][name]
         task.lanes.clear()
 
+    def clear(self, kind: For) -> None:
+        for task in self._lanes[kind].pop("", ()):
+            task.lanes.remove((kind, ""))
+            self._totals[kind] -= 1
+
+    def scan(self, kind: For, name: str = "") -> Iterator[Task]:
+        return iter(self._lanes[kind].get(name, ()))
+
     def first(self, kind: For, name: str = "") -> Task | None:
-        lane = self._lanes.get((kind, name))
-        return next(iter(lane)) if lane else None
+        return next(self.scan(kind, name), None)
 
     def first_of_any(self, kind: For) -> Task | None:
-        return next((self.first(*lane) for lane in self._lanes if lane[0] is kind), None)
+        return next((self.first(kind, name) for name in self._lanes[kind]), None)
 
     def tasks(self, kind: For, name: str = "") -> list[Task]:
-        return list(self._lanes.get((kind, name), ()))
+        return list(self.scan(kind, name))
 
-    def length(self, kind: For, name: str = "") -> int:
-        return len(self._lanes.get((kind, name), ()))
+    def total(self, kind: For) -> int:
+        return self._totals[kind]
+
+    def lengths(self, kind: For) -> dict[str, int]:
+        return {name: len(lane) for name, lane in self._lanes[kind].items()}

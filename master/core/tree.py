@@ -22,6 +22,10 @@ class Tree:
             return [TaskId(self.top, part, 0) for part in range(self.plan.partitions)]
         return [TaskId(MAP_STAGE, 0, number) for number in range(self.plan.maps)]
 
+    def has_map(self, task: TaskId) -> bool:
+        """Whether this is one of the job's maps. Other tasks exist once they can run."""
+        return task.stage == MAP_STAGE and task.part == 0 and 0 <= task.number < self.plan.maps
+
     def children(self, task: TaskId) -> list[TaskId]:
         if task.stage <= MAP_STAGE:
             return [SAMPLE] if task.stage == MAP_STAGE and self.sampled else []

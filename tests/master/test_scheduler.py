@@ -23,6 +23,7 @@ def pool(*owners, arbiter=True, seed=0):
 
 def test_an_honest_pool_runs_each_task_on_two_owners():
     model = pool("ada", "ada", "ada", "bob", "cyd")
+    model.step_seconds = 0  # so that nothing lags
     model.submit("j", 30, 3, 4, sampled=True)
     model.run()
     status, output = model.finished["j"]
@@ -249,7 +250,7 @@ def test_without_checks_a_recomputation_replaces_what_was_lost():
 
 def test_a_job_waits_for_absent_hosts_that_might_run_it():
     model = Model()
-    model.scheduler.enrolled = {"ada"}
+    model.scheduler.enrolled = {"ada", "bob"}
     model.submit("j", 1, certify=Certify.OFF)
     for name, trusted in ("own", True), ("ada", False):
         host = model.host(name, trusted=trusted)

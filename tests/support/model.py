@@ -3,8 +3,8 @@
 from random import Random
 
 from bitdew.data.names import DataChunk, part_of, whole
-from bitdew.jobs.spec import MAP_STAGE, Certify, Code, JobSpec, Plan, Split, Submission
-from bitdew.wire.api import JobState, JobStatus
+from bitdew.jobs.spec import MAP_STAGE, Code, JobSpec, Plan, Split, Submission
+from bitdew.wire.api import JobStatus
 from bitdew.wire.messages import Assign, Cancel, Evict, Excuse, Fetch
 from certify.receipts import Claim, Outcome
 from master.core.hosts import MASTER, Host
@@ -15,14 +15,16 @@ from master.core.scheduler import Scheduler
 class Model:
     def __init__(self, seed=0):
         self.rng = Random(seed)
-        self.scheduler = Scheduler(Random(seed))
+        self.scheduler = Scheduler(Random(seed), bytes(32))
         self.placement = self.scheduler.placement
         self.now = 0.0
         self.pending = {}  # run -> host, task
         self.assigned = []
+        self.assignments = {}
         self.fetches = []
         self.evicted = []
         self.finished = {}
+        self.step_seconds = 1
         self.audits = True
         self.liars = set()
         self.plans = {}
@@ -45,15 +47,7 @@ class Model:
             id=job, name=job, code=Code(Split(), Split(), ""), params=b"", plan=plan, **options
         )
         splits = tuple(Split((DataChunk.of(f"{job} {n}".encode()),)) for n in range(maps))
-        record = JobStatus(
-            id=job,
-            name=job,
-            submitter=submitter,
-            state=JobState.RUNNING,
-            certify=spec.certify,
-            quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
-            submitted=0,
-        )
+        record = JobStatus.of(spec, submitter, 0)
         submission = Submission(spec, splits, splits[0] if sampled else None)
         running = self.scheduler.submit(submission, record, self.now)
         for chunk in submission.chunks:
@@ -68,7 +62,8 @@ class Model:
 
     def _carry_out(self, instruction):
         match instruction:
-            case Send(to, Assign(run, task)):
+            case Send(to, Assign(run, task) as assign):
+                self.assignments[run] = assign
                 self.pending[run] = self.scheduler.hosts[to], task
                 self.assigned.append((to, task))
             case Send(_, Cancel(run)):
@@ -95,7 +90,7 @@ class Model:
 
     def complete(self, run, outcome=None):
         host, task = self.pending.pop(run)
-        self.now += 1
+        self.now += self.step_seconds
         if all(self.placement.holders(whole(chunk.id)) for chunk in task.needs):
             assert all(self.placement.grant(host.site, chunk.id) for chunk in task.needs)
             outcome = outcome or self.outcome(task, host.owner in self.liars)

@@ -155,6 +155,8 @@ class Peers:
         # What failed before is tried again, but not waited for.
         if card.pin not in self._indirect and await self._wait(card, self._best, _DIRECT_SECONDS):
             return
+        if card.pin not in self.introduced:
+            return  # it has gone offline
         self._indirect.add(card.pin)
         if relay and await self._relay(relay) is not None:
             self._master.send(m.Summon(card.name, relay.name))

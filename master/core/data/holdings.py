@@ -60,6 +60,7 @@ class Holdings:
     def __init__(self, outbox: list[Instruction]) -> None:
         self._outbox = outbox
         self.collections: dict[str, Collection] = {}
+        self.named: list[Collection] = []
         self.dependants: defaultdict[str, dict[Collection, None]] = defaultdict(dict)
         self.followers: defaultdict[str, dict[Collection, None]] = defaultdict(dict)
         self.data: dict[str, Datum] = {}
@@ -71,6 +72,8 @@ class Holdings:
 
     def link(self, collection: Collection, *, linked: bool) -> None:
         attributes = collection.attributes
+        if collection.kind is Kind.NAMED:
+            (self.named.append if linked else self.named.remove)(collection)
         for table, key in (
             (self.followers, attributes.affinity),
             (self.dependants, attributes.lifetime),
@@ -89,6 +92,14 @@ class Holdings:
             for site, copy in datum.copies.items():
                 self._count(collection, datum, site, None, copy)
         collection.members[chunk.id] = chunk
+        return datum
+
+    def withdraw(self, collection: Collection, data_id: str) -> Datum:
+        datum = self.data[data_id]
+        del collection.members[data_id]
+        datum.collections.remove(collection)
+        for site, copy in datum.copies.items():
+            self._count(collection, datum, site, copy, None)
         return datum
 
     def set_copy(self, datum: Datum, site: str, new: Copy | None) -> None:

@@ -78,6 +78,12 @@ class Placement:
             for view in collection.views.values():
                 self._send_slices(view, [chunk])
 
+    def remove(self, key: str, chunks: Iterable[DataChunk]) -> None:
+        collection = self._collections[key]
+        for chunk in chunks:
+            if chunk.id in collection.members:
+                self._reconsider(self.holdings.withdraw(collection, chunk.id))
+
     def pin(self, key: str, site: str) -> None:
         """Move a token, and with it all that follows it."""
         token = self._collections[key]
@@ -141,7 +147,7 @@ class Placement:
                 if datum.copies[host.name] is Copy.AWAY:
                     self.lost(host.name, datum.id)
                 self._reconsider(datum)
-            for collection in self._collections.values():
+            for collection in self.holdings.named:
                 if collection.attributes.replica == EVERY_HOST:
                     self._reconsider_all(collection)
                 elif collection.attributes.pin == host.name or host.name in collection.verified:
@@ -220,11 +226,6 @@ class Placement:
     def holders(self, data_id: str) -> list[str]:
         datum = self._data.get(data_id)
         return datum.holders if datum else []
-
-    def owners(self, data_id: str) -> set[str]:
-        """The submitters in whose collections the data is."""
-        datum = self._data.get(data_id)
-        return {collection.owner for collection in datum.collections} if datum else set()
 
     def released_to(self, submitter: str | None, data_id: str) -> list[Collection]:
         """Through which collections a submitter (None: any) may read the data."""

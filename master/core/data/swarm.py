@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from random import Random
 
+from bitdew import limits
 from bitdew.data.attributes import Protocol
 from master.core.data.depots import Depots
 from master.core.data.holdings import Datum
@@ -133,4 +134,6 @@ class Swarm:
         holders = datum.holders
         if MASTER in holders and protocol_of(datum) is not Protocol.PEERS:
             return []
+        if MASTER in holders and datum.chunk.size <= limits.INLINE_BYTES and not datum.named:
+            return []  # not worth a connection
         return [site for site in holders if site != MASTER]

@@ -1,0 +1,209 @@
+"""Shares the hosts' slots among the jobs, and keeps the books of their runs."""
+
+import hmac
+from collections import Counter
+from itertools import count
+from random import Random
+
+from blake3 import blake3
+from msgspec import msgpack
+
+from bitdew.wire.messages import Assign, Cancel, Carried, CloseJob
+from master.core.data.placement import Placement
+from master.core.hosts import Host
+from master.core.instructions import Instruction, Introduce, Send
+from master.core.job import RunningJob
+from master.core.review import review
+from master.core.tasks import Run, Task
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        jobs: dict[str, RunningJob],
+        placement: Placement,
+        outbox: list[Instruction],
+        rng: Random,
+        secret: bytes,
+    ) -> None:
+        self._jobs = jobs
+        self._placement = placement
+        self._outbox = outbox
+        self._secret = secret
+        # Agents bring runs back from before a restart, so the numbers must not start over.
+        self._run_ids = count(rng.getrandbits(40) << 22)
+        self._turns = count(1)
+        self._idle: dict[Host, None] = {}
+        self._woken: dict[Host, None] = {}
+        self._busy: Counter[str] = Counter()  # runs of each submitter
+        self._last_served: dict[str, int] = {}
+        self.now = 0.0
+
+    def add(self, host: Host) -> None:
+        self._idle[host] = self._woken[host] = None
+
+    def remove(self, host: Host) -> None:
+        for run in list(host.runs.values()):
+            self.end(run)
+        self._idle.pop(host, None)
+        self._woken.pop(host, None)
+
+    def dispatch(self) -> None:
+        """Free slots come first, then stealing, and only then are tasks queued behind others."""
+        stirred = False
+        for job in self._jobs.values():
+            self._woken.update((host, None) for host in job.woken if host.name in job.crew.hosts)
+            job.woken.clear()
+            stirred, job.lanes.stirred = stirred or job.lanes.stirred, False
+        woken, self._woken = list(self._woken), {}
+        self._fill([host for host in woken if host in self._idle], steal=False)
+        self._fill([host for host in woken if host in self._idle], steal=True)
+        if stirred and self._open_work():
+            fastest_first = sorted(self._idle, key=lambda host: host.record.slowness)
+            woken += self._fill(fastest_first, steal=True, shared_only=True)
+        while woken:
+            woken = [host for host in woken if self._give(host, steal=False)]
+
+    def adopt(self, host: Host, carried: Carried) -> bool:
+        """Take up a run that a host went on with while it was away, if it is still of use."""
+        job = self._jobs.get(carried.job)
+        if job is None or host.name not in job.crew.hosts or carried.run in host.runs:
+            return False
+        task, partners = job.ledger.tasks.get(carried.task), tuple(carried.partners)
+        if task is None and job.tree.has_map(carried.task):
+            task = job.ledger.task(carried.task)
+        if task is None:
+            return False
+        review(job, task)
+        roles = [
+            drawn
+            for drawn in (False, True)
+            if hmac.compare_digest(
+                carried.seal, self._seal(host, carried.run, task, drawn, partners)
+            )
+        ]
+        if not roles or task.stale or not set(partners).isdisjoint(job.crew.expelled):
+            return False
+        if task.winner and not job.ledger.must_recompute(task) and not roles[0]:
+            return False
+        # Unless it was drawn, a stranger's run is of no use once there is a candidate.
+        counts = host.trusted or roles[0] or task.winner or not task.tally.votes
+        voted = host.owner in task.tally.owners and not job.ledger.must_recompute(task)
+        if not counts or (voted and not host.trusted) or not job.ledger.inputs_certified(task):
+            return False
+        job.cancel([run for run in task.runs if run.started is None and run.drawn == roles[0]])
+        run = Run(
+            carried.run, job.spec.id, task, host, roles[0], job.ledger.spec(task).needs, self.now
+        )
+        run.partners, run.adopted = partners, True
+        self._begin(job, run)
+        return True
+
+    def open(self, host: Host, job: RunningJob) -> None:
+        if job.spec.id not in host.jobs:
+            host.jobs.add(job.spec.id)
+            self._placement.lend(host.site, job.spec.chunks)
+            self._outbox.append(Introduce(host.name, job.spec.id))
+
+    def close(self, host: Host, job: RunningJob) -> None:
+        if job.spec.id in host.jobs:
+            for run in [run for run in host.runs.values() if run.job == job.spec.id]:
+                self.end(run)
+            host.jobs.remove(job.spec.id)
+            self._placement.take_back(host.site, job.spec.chunks)
+        elif not job.flow.ever_held_token(host):
+            return
+        self._outbox.append(Send(host.name, CloseJob(job.spec.id)))
+
+    def end(self, run: Run, *, done: bool = False) -> None:
+        host, job = run.host, self._jobs[run.job]
+        del host.runs[run.id]
+        self._woken[host] = None
+        if len(host.runs) < host.slots:
+            self._idle[host] = None
+        # Agents take their tasks in order, so the master knows when the next one begins.
+        if run.started is not None:
+            for waiting in host.runs.values():
+                if waiting.started is None:
+                    waiting.started = self.now
+                    break
+        self._busy[job.record.submitter] -= 1
+        self._placement.take_back(host.site, run.needs)
+        job.end(run, done=done)
+
+    def cancel(self, run: Run) -> None:
+        self.end(run)
+        self._outbox.append(Send(run.host.name, Cancel(run.id)))
+
+    def _open_work(self) -> bool:
+        return any(job.dealer.has_open_work for job in self._jobs.values())
+
+    def _fill(self, hosts: list[Host], *, steal: bool, shared_only: bool = False) -> list[Host]:
+        """Deal out tasks in turn, until the hosts' slots are full. Returns those that got any."""
+        served = []
+        for host in hosts:
+            if self._give(host, steal=steal):
+                served.append(host)
+            elif shared_only and not self._open_work():
+                break
+        hosts = served
+        while hosts:
+            hosts = [host for host in hosts if host in self._idle and self._give(host, steal=steal)]
+        return served
+
+    def _priority(self, job: RunningJob) -> tuple[int, int, int, int]:
+        submitter = job.record.submitter
+        last_served = self._last_served.get(submitter, 0)
+        return self._busy[submitter], last_served, job.running, job.last_served
+
+    def _give(self, host: Host, *, steal: bool) -> bool:
+        jobs, eager = list(self._jobs.values()), []
+        if len(jobs) > 1:
+            jobs.sort(key=self._priority)
+            eager = [
+                job for job in jobs if job.dealer.has_open_work and host.name in job.crew.hosts
+            ]
+        for job in jobs if host.may_hold_more else ():
+            contested = any(other is not job for other in eager)
+            if taken := job.dealer.take(host, steal=steal, contested=contested):
+                self._assign(host, job, *taken)
+                return True
+        return False
+
+    def _assign(self, host: Host, job: RunningJob, task: Task, drawn: bool) -> None:
+        spec = job.ledger.spec(task)
+        run = Run(next(self._run_ids), spec.job, task, host, drawn, spec.needs, self.now)
+        resume = None
+        if save := job.checkpoints.best_for(task, host, drawn=drawn):
+            resume = save.checkpoint
+            run.needs, run.head_start = run.needs + resume.chunks, resume.seconds
+            run.partners = tuple(owner for owner in save.authors if owner != host.owner)
+        votes = task.tally.votes if host.trusted else []
+        rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
+        seal = self._seal(host, run.id, task, drawn, run.partners)
+        job.record.runs += 1
+        job.last_served = self._last_served[job.record.submitter] = next(self._turns)
+        self._begin(job, run)
+        self._outbox.append(
+            Send(host.name, Assign(run.id, spec, seal, rivals, resume, run.partners))
+        )
+
+    def _begin(self, job: RunningJob, run: Run) -> None:
+        host = run.host
+        self.open(host, job)
+        if len(host.runs) < host.slots:
+            run.started = self.now
+        host.runs[run.id] = run
+        if len(host.runs) >= host.slots:
+            self._idle.pop(host, None)
+        self._busy[job.record.submitter] += 1
+        self._placement.lend(host.site, run.needs)
+        job.begin(run)
+
+    def _seal(
+        self, host: Host, run: int, task: Task, drawn: bool, partners: tuple[str, ...]
+    ) -> bytes:
+        """Proof of an assignment that needs no memory. A check's holds for one candidate only."""
+        candidate = task.tally.votes[:1] if drawn else None
+        terms = msgpack.encode([host.name, run, task.digest, candidate, partners])
+        return blake3(terms, key=self._secret).digest(16)

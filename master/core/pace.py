@@ -1,0 +1,60 @@
+"""Learns how long a job's tasks take and how slow each host is, and predicts runs from that."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from statistics import median
+
+from master.core.hosts import Host
+from master.core.tasks import Run
+
+_SAMPLES = 31
+_NOISE_SECONDS = 0.02
+_LEARNING_RATE = 0.3
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._samples: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self.usual: dict[int, float] = {}
+        """For each stage, the median seconds from the start of a run to its receipt."""
+        self.capacity = 1.0
+        """The crew's slots, counted by their speed."""
+        self.slowness = 1.0
+        """That of the crew's average slot."""
+
+    def observe(self, run: Run, now: float, *, finished: bool) -> None:
+        """A run that was cut short shows only that its host is at least that slow."""
+        if run.started is None or run.adopted:
+            return
+        stage, seconds = run.task.id.stage, now - run.started + run.head_start
+        record, usual = run.host.record, self.usual.get(stage)
+        if usual is not None and (finished or seconds > usual * record.slowness):
+            ratio = (seconds + _NOISE_SECONDS) / (usual + _NOISE_SECONDS)
+            # A brief fold says little about a host whose maps take minutes.
+            weight = min(
+                1.0, (seconds + _NOISE_SECONDS) / (max(self.usual.values()) + _NOISE_SECONDS)
+            )
+            record.timed += 1
+            rate = weight * max(_LEARNING_RATE, 1 / record.timed)
+            record.slowness *= (ratio / record.slowness) ** rate
+        if finished:
+            self._samples[stage].append(seconds)
+            self.usual[stage] = median(self._samples[stage])
+
+    def size_up(self, hosts: Iterable[Host]) -> None:
+        speeds = [(host.slots, host.slots / host.record.slowness) for host in hosts]
+        if speeds:
+            self.capacity = sum(speed for _, speed in speeds)
+            self.slowness = sum(slots for slots, _ in speeds) / self.capacity
+
+    def expected(self, host: Host, stage: int) -> float:
+        return self.usual.get(stage, 0.0) * host.record.slowness
+
+    def overdue(self, run: Run, now: float) -> float:
+        """Seconds past its expected end; negative before that."""
+        elapsed = 0.0 if run.started is None else now - run.started
+        return elapsed + run.head_start - self.expected(run.host, run.task.id.stage)
+
+    def remaining(self, run: Run, now: float) -> float:
+        """A run that is late is taken to need as long again."""
+        return abs(self.overdue(run, now))

@@ -1,0 +1,126 @@
+"""Derives what a task needs next, and from whom, from its votes, its runs and its inputs."""
+
+from typing import TYPE_CHECKING
+
+from bitdew.jobs.spec import MAP_STAGE
+from certify.receipts import Outcome
+from certify.tally import Standing, Tally
+from master.core.instructions import StrikeVotes
+from master.core.tasks import For, Task
+
+if TYPE_CHECKING:
+    from master.core.job import RunningJob
+
+
+def review(job: "RunningJob", task: Task) -> None:
+    ledger = job.ledger
+    job.lanes.remove(task)
+    ready = ledger.inputs_certified(task)
+    if ready and task.stale:
+        _bind_to_inputs(job, task)
+    standing = task.tally.standing(job.record.quorum, arbiter=bool(job.crew.arbiters))
+    if not task.disputed and task.tally.disputed:
+        task.disputed = True
+        job.record.disputes += 1
+    if standing.winner and standing.winner.failed:
+        ledger.set_winner(task, None)
+        if ready:
+            job.failure = job.failure or standing.winner.failure
+        return
+    newly = standing.winner and not task.winner
+    ledger.set_winner(task, standing.winner)
+    if standing.winner:
+        job.lanes.stirred |= task.id.stage < MAP_STAGE  # the maps can start
+        _judge(job, task, standing.winner)
+        if newly:
+            job.protect(task)
+        if not ledger.must_recompute(task):
+            task.drawn.clear()
+            # A check that has begun goes on: if it differs, it still opens a dispute.
+            final = any(vote.trusted for vote in task.tally.votes)
+            job.cancel([r for r in task.runs if final or not r.drawn or r.started is None])
+            return
+    if not ready:
+        return
+    if lost := ledger.lost_inputs(task):
+        ledger.review(*(child for child in lost if not child.runs and not child.lanes))
+    elif absent := ledger.absent_chunk(task):
+        job.lanes.add(task, For.DATA, absent)
+    elif task.tally.votes and not standing.winner:
+        _queue_checks(job, task, standing)
+    elif standing.winner and job.awaits_hosts:
+        job.lanes.add(task, For.LATER)
+    elif not task.runs:
+        _queue_first_run(job, task)
+
+
+def _bind_to_inputs(job: "RunningJob", task: Task) -> None:
+    """Start over if the task's votes were cast on other inputs than it has now."""
+    digest, task.stale = job.ledger.spec(task).digest(), False
+    if digest != task.digest:
+        task.digest, task.tally, task.disputed = digest, Tally(), False
+        task.drawn.clear()
+        job.checkpoints.discard(task)
+        job.cancel(list(task.runs))
+
+
+def _judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
+    for vote in task.tally.losers(winner):
+        # A failure forges nothing, and a shared vote does not say which of its owners lied.
+        if vote.outcome.failed or vote.partners:
+            task.tally.void(vote.owner)
+            job.outbox.append(StrikeVotes(job.spec.id, vote.owner, task.id))
+            for host in [] if vote.partners else list(job.crew.voters.get(vote.owner, ())):
+                job.strike(host, "it failed tasks that succeed elsewhere")
+        else:
+            job.losers.append(vote.owner)
+    if task.failed_on and (broken := job.crew.hosts.get(task.failed_on)):
+        task.failed_on = None
+        job.strike(broken, "it failed tasks that succeed elsewhere")
+    progress, allowed = job.ledger.progress, job.spec.skip_bad
+    for name, _ in winner.counters:
+        if abs(progress.counters[name]) >= 1 << 63:
+            job.failure = f"the total of the counter {name!r} does not fit in 64 bits"
+    if progress.skipped > allowed:
+        where, why = job.ledger.skipped()[allowed]
+        job.failure = f"more than skip_bad={allowed} bad records; {where}: {why}"
+
+
+def _queue_first_run(job: "RunningJob", task: Task) -> None:
+    if task.failed_on or task.too_big_for:
+        job.lanes.add(task, For.ABLE)
+        return
+    if task.id.stage > MAP_STAGE:
+        job.place_tokens()
+        if host := job.flow.tokens.get(task.id.part):
+            job.lanes.add(task, For.HOST, host.name)
+            job.lanes.add(task, For.THIEF)
+            job.woken[host] = None
+            return
+    job.lanes.add(task, For.ANYONE)
+
+
+def _queue_checks(job: "RunningJob", task: Task, standing: Standing) -> None:
+    crew = job.crew
+    if any(run.host.trusted for run in task.runs):
+        return
+    checking = {run.host.owner for run in task.runs if run.drawn}
+    wanted = standing.checks_missing + min(task.spare_checks, len(checking))
+    missing = max(0, wanted - len(checking))
+    # A draw stands while its owner is online: nobody can cause another by waiting.
+    task.drawn = [owner for owner in task.drawn if owner in crew.voters][:missing]
+    taken = {*task.tally.owners, *task.drawn, *(run.host.owner for run in task.runs)}
+    if task.too_big_for:
+        taken |= {owner for owner, hosts in crew.voters.items() if not any(map(task.suits, hosts))}
+    more = None if standing.needs_arbiter else crew.draw(missing - len(task.drawn), taken)
+    if more is None and len(checking) >= standing.checks_missing and not standing.needs_arbiter:
+        more = []  # only a backup was wanted
+    if more is None:
+        kind = For.ABLE if task.too_big_for or task.failed_on else For.TRUSTED
+        job.lanes.add(task, kind if crew.arbiters else For.NOBODY)
+        job.woken.update(dict.fromkeys(crew.arbiters.values()))
+        return
+    task.drawn += more
+    for owner in task.drawn:
+        job.lanes.add(task, For.OWNER, owner)
+        job.woken.update(dict.fromkeys(crew.voters[owner]))

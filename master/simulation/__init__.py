@@ -1,0 +1,1 @@
+"""The production scheduler on simulated desktops and simulated time."""

@@ -1,0 +1,68 @@
+"""Signs finished runs and sends them, again if the connection or the master was lost."""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from bitdew.wire import messages as m
+from bitdew.wire.transfers import Link
+from certify.keys import Identity
+from certify.receipts import Claim, Receipt
+from volunteer.keeping import Keeper
+from volunteer.runner import Finished
+
+_CLAIMS_PER_REPORT = 16
+_KEEP_SECONDS = 120  # a dead connection is noticed, and a vote journalled, well within this
+_KEEP_CLAIMS = 2000
+
+
+class _Entry(NamedTuple):
+    assign: m.Assign
+    finished: Finished
+    when: float
+
+
+class Reporter:
+    def __init__(self, reactor: Any, identity: Identity, keeper: Keeper) -> None:
+        self._reactor = reactor
+        self._identity = identity
+        self._keeper = keeper
+        self._unsent: list[_Entry] = []
+        self._sent: deque[_Entry] = deque(maxlen=_KEEP_CLAIMS)
+        self.link: Link | None = None
+
+    def add(self, assign: m.Assign, finished: Finished) -> None:
+        if not self._unsent:
+            self._reactor.callLater(0, self._flush)
+        self._unsent.append(_Entry(assign, finished, self._reactor.seconds()))
+
+    def recent(self) -> list[m.Assign]:
+        return [entry.assign for entry in (*self._sent, *self._unsent)]
+
+    def reconnect(self, link: Link) -> None:
+        self.link, self._unsent = link, [*self._sent, *self._unsent]
+        self._sent.clear()
+        self._flush()
+
+    def forget(self, job: str) -> None:
+        self._unsent = [entry for entry in self._unsent if entry.assign.task.job != job]
+        self._sent = deque((e for e in self._sent if e.assign.task.job != job), _KEEP_CLAIMS)
+
+    def _flush(self) -> None:
+        while self.link and (batch := self._unsent[:_CLAIMS_PER_REPORT]):
+            del self._unsent[:_CLAIMS_PER_REPORT]
+            claims = [Claim(a.run, a.task.digest(), f.outcome, f.seconds) for a, f, _ in batch]
+            inline = {
+                claim.outcome.output: self._keeper.store.path(claim.outcome.output).read_bytes()
+                for claim in claims
+                if self._rides_along(claim)
+            }
+            logs = {assign.run: finished.log for assign, finished, _ in batch if finished.log}
+            self.link.send(m.Report(Receipt.sign(self._identity, claims), inline, logs))
+            while self._sent and self._sent[0].when < batch[0].when - _KEEP_SECONDS:
+                self._sent.popleft()
+            self._sent += batch
+
+    def _rides_along(self, claim: Claim) -> bool:
+        outcome, keeper = claim.outcome, self._keeper
+        small = not outcome.failed and m.rides_along(outcome.size, claim.seconds)
+        return small and not keeper.shared and keeper.store.has(outcome.output)

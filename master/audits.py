@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from master.hub import Hub
 
 _AT_ONCE = 4  # for each site
+_RETRY_SECONDS = 10
 
 log = Logger()
 
@@ -55,18 +56,20 @@ class Audits:
                     continue
                 if await self._holds(site, chunk):
                     hub.placement.verified(site, chunk.id)
-                elif site == MASTER or site in hub.sessions:
+                elif site in hub.placement.holders(whole(chunk.id)):
                     log.warn("{site} has lost or damaged {id}", site=site, id=chunk.id)
                     hub.scheduler.withheld(site, whole(chunk.id), hub.now())
                 hub.poke()
         except OSError as error:
             log.error("cannot audit {site}: {error}", site=site, error=error)
+            hub.reactor.callLater(_RETRY_SECONDS, self.request, site, chunk)
         finally:
             self._running[site] -= 1
 
     async def _holds(self, site: str, chunk: DataChunk) -> bool:
         hub = self._hub
         if site == MASTER:
+            await hub.sync([chunk])  # others may be about to let go of theirs
             return await deferToThread(lambda: hub.store.has_intact(chunk.id, recheck=True))
         session = hub.sessions.get(site)
         if session is None:
@@ -76,7 +79,9 @@ class Audits:
             answer = await session.challenge(chunk.id, nonce)
             if not answer:
                 return False
-            if answer == await self._right_answer(site, chunk, nonce):
+            if (session.host and session.host.trusted) or answer == await self._right_answer(
+                site, chunk, nonce
+            ):
                 return True
         try:
             await session.download(chunk, resume=False)

@@ -104,9 +104,12 @@ class Datasets:
         expires = _expiry(wish) if "lifetime" in changes else old.expires
         new, key = structs.replace(old, attributes=wish, expires=expires), _key(old.owner, old.name)
         members = self._placement.holdings.collections[key].members
-        self._check(new, len(members), hosts)
+        self._check(new, len(members), hosts, old)
         for job in self._hub.scheduler.jobs.values() if wish.private else ():
-            if job.spec.certify is not Certify.TRUSTED and not job.uploaded.isdisjoint(members):
+            if job.spec.certify is not Certify.TRUSTED and (
+                not job.uploaded.isdisjoint(members)
+                or (job.record.submitter == old.owner and old.name in job.names)
+            ):
                 raise BitdewError(
                     f"job {job.spec.id} is sending this data to volunteers: cancel it first"
                 )
@@ -118,9 +121,12 @@ class Datasets:
         self._hub.act()
 
     def remove(self, dataset: Dataset) -> None:
-        for other in self._by_owner[dataset.owner].values():
-            if other.attributes.affinity == dataset.name != other.attributes.lifetime:
-                raise BitdewError(f"{other.name} follows {dataset.name}: change or remove it first")
+        named, ending = self._by_owner[dataset.owner], [dataset.name]
+        for name in ending:
+            ending += [other.name for other in named.values() if other.attributes.lifetime == name]
+        for other in named.values():
+            if (leader := other.attributes.affinity) in ending and other.name not in ending:
+                raise BitdewError(f"{other.name} follows {leader}: change or remove it first")
         self._placement.drop(_key(dataset.owner, dataset.name))
         self._hub.act()
         self._hub.journal.commit()
@@ -154,11 +160,13 @@ class Datasets:
         named = [c for c in self._placement.released_to(owner, chunk.id) if c.kind is Kind.NAMED]
         return bool(named) and all(collection.attributes.private for collection in named)
 
-    def origin(self, datum: Datum) -> tuple[str, int] | None:
-        for collection in datum.collections:
-            dataset = self._by_key.get(collection.key)
-            if dataset and dataset.origin and dataset.attributes.protocol.from_source:
-                return dataset.origin, self._offsets[collection.key][datum.id]
+    def origin(self, datum: Datum, *, trusted: bool) -> tuple[str, int] | None:
+        """A URL opens the whole of its data, so one shared chunk must not give it away."""
+        named = [self._by_key[c.key] for c in datum.collections if c.key in self._by_key]
+        for dataset in named if len({c.owner for c in datum.collections}) == 1 else ():
+            wish = dataset.attributes
+            if dataset.origin and wish.protocol.from_source and trusted >= wish.private:
+                return dataset.origin, self._offsets[_key(dataset.owner, dataset.name)][datum.id]
         return None
 
     def events(self, owner: str, cursor: tuple[int, int] | None) -> Events:
@@ -196,9 +204,16 @@ class Datasets:
         self._feeds[owner].events.append(event)
         self._feeds[owner].count += 1
 
-    def _check(self, dataset: Dataset, chunks: int, hosts: Mapping[str, bool]) -> None:
+    def _check(
+        self, dataset: Dataset, chunks: int, hosts: Mapping[str, bool], old: Dataset | None = None
+    ) -> None:
         named = {name: other.attributes for name, other in self._by_owner[dataset.owner].items()}
-        named[dataset.name] = dataset.attributes
+        named[dataset.name] = wish = dataset.attributes
+        # What it follows may have expired, or its host been banned: that forbids no other change.
+        if old and wish.affinity and wish.affinity == old.attributes.affinity:
+            named.setdefault(wish.affinity, Attributes(replica=1, private=True))
+        if old and wish.pin and wish.pin == old.attributes.pin:
+            hosts = {wish.pin: True, **hosts}
         if fault := checking.contradiction(dataset.name, chunks, named, hosts):
             raise BitdewError(fault)
         if dataset.attributes.protocol.from_source and not dataset.origin:

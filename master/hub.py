@@ -137,15 +137,13 @@ class Hub:
     def check_uploaded(self, chunks: Iterable[DataChunk], submitter: str) -> None:
         for chunk in chunks:
             collections = self.placement.released_to(submitter, chunk.id)
-            if any(c.kind is Kind.NAMED and c.members[chunk.id] == chunk for c in collections):
+            if collections and self.store.has(chunk.id):
+                if self.store.locate(chunk.id).length == chunk.size:
+                    self.placement.stored(MASTER, chunk.id)
+                    continue
+            elif any(c.kind is Kind.NAMED and c.members[chunk.id] == chunk for c in collections):
                 continue
-            if (
-                not collections
-                or not self.store.has(chunk.id)
-                or self.store.locate(chunk.id).length != chunk.size
-            ):
-                raise BitdewError(f"the chunk {chunk.id} was not uploaded")
-            self.placement.stored(MASTER, chunk.id)
+            raise BitdewError(f"the chunk {chunk.id} was not uploaded")
 
     def _send(self, to: str, message: Message) -> None:
         if to != MASTER:

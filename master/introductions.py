@@ -91,7 +91,11 @@ class Introductions:
                         relay.card_for(reader) if relay else None,
                     )
                 )
-        return m.Located(data_id, sources, self._hub.datasets.origin(datum))
+        return m.Located(
+            data_id,
+            sources,
+            self._hub.datasets.origin(datum, trusted=placement.depots.online[reader.name].trusted),
+        )
 
     def summon(self, caller: Contact, summons: m.Summon) -> None:
         peer, relay = caller.acquaintances.get(summons.peer), caller.relay

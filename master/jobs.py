@@ -49,7 +49,9 @@ class Jobs:
         hub.check_uploaded(chunks, submitter)
         await hub.sync(chunks)
         hub.check_uploaded(chunks, submitter)
-        if any(hub.datasets.is_private(chunk, submitter) for chunk in submission.input_chunks):
+        named = hub.datasets.of(submitter)
+        private = any(named[name].attributes.private for name in submission.names if name in named)
+        if private or any(hub.datasets.is_private(c, submitter) for c in submission.input_chunks):
             spec = structs.replace(spec, certify=Certify.TRUSTED)
             submission = structs.replace(submission, spec=spec)
         record = JobStatus.of(spec, submitter, time.time())

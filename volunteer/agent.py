@@ -108,7 +108,7 @@ class Agent:
                 self._jobs[assign.task.job],
                 assign.task,
                 assign.rivals,
-                #CKPT checkpoint: self._send(m.Saved(assign.run, checkpoint)),
+                # CKPT checkpoint: self._send(m.Saved(assign.run, checkpoint)),
             )
         except CancelledError:
             return

@@ -83,8 +83,6 @@ class Keeper:
         self._to_keep.add(chunk.id)
         try:
             await self.gatherer.obtain(chunk)
-            if len(chunk.id) == 64:  # the master may be about to let go of its own copy
-                await deferToThread(self.store.sync, [chunk.id])
         except (Unavailable, OSError):
             self._send(m.Lack([chunk.id]))
         else:

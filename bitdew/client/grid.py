@@ -112,7 +112,8 @@ class Grid(Storage):
         if not data:
             raise BitdewError("a job needs input: files, folders, globs or a range")
         paths = _paths(data) if numbers is None else []
-        if any(self.stat(name).attributes.private for name in map(_stored_name, paths) if name):
+        names = tuple(filter(None, map(_stored_name, paths)))
+        if any(self.stat(name).attributes.private for name in names):
             certify = Certify.TRUSTED
 
         pool = self.api.call("GET", "/pool", PoolStatus)
@@ -135,8 +136,9 @@ class Grid(Storage):
             skip_bad=parcel.job.skip_bad,
         )
         sample = cut.sample if spec.plan.partitions > 1 else None
-        submission = Submission(spec, tuple(cut.splits), sample)
-        return self.job(self.api.call("POST", "/jobs", JobStatus, submission).id)
+        submission = Submission(spec, tuple(cut.splits), sample, names)
+        status = self.api.call("POST", "/jobs", JobStatus, submission)
+        return Handle(self, status.id, status)
 
     def job(self, job_id: str) -> Handle:
         """A handle on a job that was submitted earlier."""

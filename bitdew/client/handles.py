@@ -18,7 +18,8 @@ _RETRY_SECONDS = 0.5
 
 
 class Handle:
-    def __init__(self, grid: "Grid", job: str) -> None:
+    def __init__(self, grid: "Grid", job: str, submitted: JobStatus | None = None) -> None:
+        self._submitted = submitted  # so that waiting needs no answer from the master to begin
         self.id = job
         self._grid = grid
         self._path = f"/jobs/{quote(job.strip().lower(), safe='') or '-'}"
@@ -32,7 +33,7 @@ class Handle:
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> JobStatus:
         """The status once the job has ended. Waits on through a restart of the master."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        display, status = Progress(), self.status()
+        display, status = Progress(), self._submitted or self.status()
         show: Callable[..., None] = display.show if progress else lambda *_: None
         try:
             while status.state is JobState.RUNNING:

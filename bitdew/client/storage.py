@@ -24,6 +24,7 @@ from bitdew.wire.api import Change, DataEvent, DatasetStatus, Events, Naming
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 2
+_DEFAULTS = Attributes(master_copy=True)
 _ATTRIBUTES = [name for name in Attributes.__struct_fields__ if name != "slices"]
 
 
@@ -32,8 +33,12 @@ def _plain(given: dict[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in _ATTRIBUTES:
             raise BitdewError(f"{name} is not an attribute: there are {', '.join(_ATTRIBUTES)}")
-        if name == "replica" and value == "all":
+        if value is None:
+            value = getattr(_DEFAULTS, name)
+        elif name == "replica" and value == "all":
             value = EVERY_HOST
+        elif name in ("replica", "distrib"):
+            value = check_whole(name, value, int(name == "distrib"), 1_000_000)
         elif isinstance(value, datetime.timedelta):
             value = value.total_seconds()
         elif name in ("affinity", "lifetime") and isinstance(value, str):
@@ -83,10 +88,13 @@ class Storage:
 
     def get(self, name: str, destination: str | os.PathLike[str]) -> Path:
         """Write the data to a path that does not exist yet, or into a folder. Returns where."""
-        return getting.write_out(self.transport, self.manifest(name), user_path(destination))
+        manifest, path = self.manifest(name), user_path(destination)
+        if os.fspath(destination).endswith(("/", os.sep)):
+            path.mkdir(parents=True, exist_ok=True)
+        return getting.write_out(self.transport, manifest, path)
 
     def set(self, name: str, *, wait: bool = False, **attributes: Any) -> DatasetStatus:
-        """Change some attributes. None takes one away."""
+        """Change some attributes. None restores a default."""
         self.api.send("PATCH", "/names", Change(name, _plain(attributes)))
         return self.settled(name) if wait else self.stat(name)
 

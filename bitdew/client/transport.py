@@ -39,8 +39,14 @@ class Transport:
     def uploading(self) -> Iterator["Upload"]:
         with ThreadPoolExecutor(_SENDERS) as sender:
             upload = Upload(self, sender)
-            yield upload
-            upload.finish()
+            try:
+                yield upload
+                upload.finish()
+            except BaseException:
+                sender.shutdown()
+                with suppress(BitdewError):
+                    upload.release()
+                raise
 
     def read_ahead(self, chunks: Iterable[DataChunk]) -> Iterator[bytes]:
         """Each chunk's checked bytes, in order, while the next few are fetched."""

@@ -1,6 +1,7 @@
 """What a name stands for: files, laid end to end in chunks."""
 
 import re
+import sys
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -10,8 +11,8 @@ from bitdew.errors import BitdewError
 
 SCHEME = "bitdew://"
 _NAME_LENGTH = 200
-# NUL, a drive letter, or a part that is empty, "." or "..".
-_UNSAFE = re.compile(r"\0|\A[A-Za-z]:|(\A|[/\\])\.{0,2}([/\\]|\Z)")
+# NUL, or a part that is empty, "." or "..".
+_UNSAFE = re.compile(r"\0|(\A|[/\\])\.{0,2}([/\\]|\Z)")
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -47,8 +48,8 @@ class Manifest(Struct, frozen=True):
 
 
 def check_relative(path: str) -> None:
-    """Refuse a path that could lead out of a folder, on any system."""
-    if _UNSAFE.search(path):
+    """Refuse a path that could lead out of a folder."""
+    if _UNSAFE.search(path) or (sys.platform == "win32" and ":" in path):
         raise BitdewError(f"{path!r} is not a safe file name")
 
 

@@ -96,6 +96,7 @@ class Submission(Struct, frozen=True):
     spec: JobSpec
     splits: tuple[Split, ...]
     sample: Split | None = None  # chooses the boundaries of a sort
+    names: tuple[str, ...] = ()  # the named data that the input comes from
 
     @property
     def input_chunks(self) -> list[DataChunk]:

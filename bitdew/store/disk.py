@@ -87,6 +87,7 @@ class Store:
         """What only a holder of the chunk can say; nothing if it is not here."""
         if not self.has_intact(data_id, recheck=True):
             return b""
+        self.sync([data_id])  # on this answer, others may let go of their copies
         return hash_span(self.locate(data_id), nonce)
 
     def locate(self, data_id: str) -> Span:

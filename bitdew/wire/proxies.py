@@ -52,7 +52,7 @@ class Proxy(NamedTuple):
 
 def proxy_for(target: Address) -> Proxy | None:
     setting = urllib.request.getproxies().get("https")
-    if not setting or urllib.request.proxy_bypass(target.host):
+    if not setting or urllib.request.proxy_bypass(str(target)):
         return None
     scheme, _, rest = setting.partition("://") if "://" in setting else ("http", "", setting)
     # Split by hand: people leave "#", "/" and "@" in passwords unescaped.

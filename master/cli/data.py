@@ -49,7 +49,7 @@ def _attributes(options: dict[str, Any]) -> dict[str, Any]:
         if word is None:
             continue
         if word == _NONE:
-            given[name] = 0 if name == "replica" else None
+            given[name] = None
         elif name == "replica" and word == "all":
             given[name] = word
         elif name in ("replica", "distrib"):

@@ -60,7 +60,7 @@ class Dealer:
             return task, False
         if not host.trusted and (task := self._suitable(host, For.OWNER, host.owner)):
             return task, True
-        if queued < 0 and (task := self._suitable(host, For.ABLE)):
+        if task := self._suitable(host, For.ABLE):
             return task, False
         if not (host.reserved and crew.workers):
             # Near the end, a task that waits behind another could have run on a free slot.

@@ -58,6 +58,7 @@ class RunningJob:
         self.dealer = Dealer(self, submission)
         self.checkpoints = Checkpoints(self.spec.id, record.submitter, around.placement)
         self.uploaded = {chunk.id for chunk in submission.chunks}
+        self.names = submission.names
         self.last_served = 0
         self.failure: str | None = None
         self.awaits_hosts = False
@@ -142,6 +143,7 @@ class RunningJob:
         task, host = run.task, run.host
         if outcome.failed and host.trusted and not task.failed_on and len(self.crew.arbiters) > 1:
             task.failed_on = host.name  # it may be that host that is broken
+            self.strike(host, "it fails its tasks")
             return
         if not outcome.failed:
             host.record.finished += 1

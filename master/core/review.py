@@ -74,9 +74,7 @@ def _judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
                 job.strike(host, "it failed tasks that succeed elsewhere")
         else:
             job.losers.append(vote.owner)
-    if task.failed_on and (broken := job.crew.hosts.get(task.failed_on)):
-        task.failed_on = None
-        job.strike(broken, "it failed tasks that succeed elsewhere")
+    task.failed_on = None
     progress, allowed = job.ledger.progress, job.spec.skip_bad
     for name, _ in winner.counters:
         if abs(progress.counters[name]) >= 1 << 63:
@@ -108,8 +106,9 @@ def _queue_checks(job: "RunningJob", task: Task, standing: Standing) -> None:
     wanted = standing.checks_missing + min(task.spare_checks, len(checking))
     missing = max(0, wanted - len(checking))
     # A draw stands while its owner is online: nobody can cause another by waiting.
-    task.drawn = [owner for owner in task.drawn if owner in crew.voters][:missing]
-    taken = {*task.tally.owners, *task.drawn, *(run.host.owner for run in task.runs)}
+    taken = {*task.tally.owners, *(run.host.owner for run in task.runs)}
+    task.drawn = [o for o in task.drawn if o in crew.voters and o not in taken][:missing]
+    taken.update(task.drawn)
     if task.too_big_for:
         taken |= {owner for owner, hosts in crew.voters.items() if not any(map(task.suits, hosts))}
     more = None if standing.needs_arbiter else crew.draw(missing - len(task.drawn), taken)

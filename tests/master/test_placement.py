@@ -89,6 +89,7 @@ def test_a_copy_counts_once_it_is_verified():
     for chunk in chunks:
         for site in "ab":
             grid.placement.verified(site, chunk)
+    grid.audits = True
     grid.act()
     assert (grid.replicas("d"), grid.where("d"), grid.unmet("d")) == (2, {"a": 10, "b": 10}, None)
 
@@ -278,3 +279,56 @@ def test_no_sequence_of_changes_and_single_losses_loses_a_chunk(seed):
             holders = grid.placement.holders(chunk)
             assert MASTER in holders or len(holders) >= 2
             assert not wish.get("private") or all(s == MASTER or hosts[s].trusted for s in holders)
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_no_copy_goes_before_those_that_stay_are_audited_anew(trusted):
+    grid = Grid()
+    grid.host("a", trusted=trusted)
+    (chunk,) = grid.put("d", 1, replica=1)
+    grid.audits = False
+    grid.set("d", replica=1, master_copy=False)
+    assert not grid.evicted
+    grid.scheduler.withheld("a", chunk, grid.now)  # it had rotted
+    grid.act()
+    assert not grid.evicted
+    grid.audits = True
+    grid.wait(5)
+    assert grid.where("d") == {"a": 1}
+
+
+def test_a_last_copy_that_cannot_be_read_is_tried_again():
+    grid = Grid("a")
+    (chunk,) = grid.put("d", 1, replica=1, master_copy=False)
+    grid.scheduler.withheld("a", chunk, grid.now)
+    assert "cannot be read" in grid.unmet("d")
+    grid.wait(5)
+    assert grid.unmet("d") is None
+
+
+def test_a_restart_moves_nothing_while_holders_dial_in():
+    grid = Grid()
+    grid.set("d", replica=2, master_copy=False)
+    grid.placement.add("d", [chunk := DataChunk.of(b"x")])
+    for site in "ab":
+        grid.placement.remember(site, chunk.id, 0)
+    for site in "cab":
+        grid.host(site, holding=[chunk.id] * (site != "c"))
+        grid.wait(1)
+    assert grid.where("d") == {"a": 1, "b": 1} and not grid.fetches
+
+
+def test_a_tight_distrib_is_met():
+    for seed in range(30):
+        grid = Grid("a", "b", "c", seed=seed)
+        grid.put("d", 6, replica=2, distrib=4)
+        assert grid.unmet("d") is None
+
+
+def test_a_follower_that_shares_chunks_does_not_hold_its_leader_back():
+    grid = Grid("a", "b")
+    chunks = grid.put("leader", pin="a")
+    grid.set("follower", affinity="leader")
+    grid.placement.add("follower", [DataChunk(chunks[0], 1000)])
+    grid.set("leader", pin="b")
+    assert not grid.holding("a")

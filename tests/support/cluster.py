@@ -87,10 +87,10 @@ class Cluster:
         self.home = folder / "master"
         self._daemons = []
 
-    def serve(self, *options, slots=1, listen="127.0.0.1:0", prefix=()):
+    def serve(self, *options, slots=1, listen="127.0.0.1:0", program=BITDEW):
         operator = self.home / "operator.json"
         operator.unlink(missing_ok=True)
-        argv = [*prefix, *BITDEW, "serve", "--listen", listen, "--slots", slots, *options]
+        argv = [*program, "serve", "--listen", listen, "--slots", slots, *options]
         self.master = self._start(argv, self.home, {"BITDEW_HOME": str(self.home)})
         until(lambda: operator.exists() or self.master.process.poll() is not None)
         assert operator.exists(), self.master.said()

@@ -8,7 +8,7 @@ from bitdew.wire.api import JobStatus
 from bitdew.wire.messages import Assign, Cancel, Evict, Excuse, Fetch
 from certify.receipts import Claim, Outcome
 from master.core.hosts import MASTER, Host
-from master.core.instructions import Audit, Finish, Send
+from master.core.instructions import Audit, Finish, Probe, Send
 from master.core.scheduler import Scheduler
 
 
@@ -25,6 +25,8 @@ class Model:
         self.evicted = []
         self.finished = {}
         self.step_seconds = 1
+        self.claimed_seconds = 1.0
+        self.probed = []
         self.audits = True
         self.liars = set()
         self.plans = {}
@@ -78,6 +80,8 @@ class Model:
                 self.evicted += [(to, data_id) for data_id in ids]
             case Audit(site, chunk) if self.audits:
                 self.placement.verified(site, chunk.id)
+            case Probe(host):
+                self.probed.append(host)
             case Finish(status, output):
                 self.finished[status.id] = status, output
                 self.scheduler.release(status.id)
@@ -94,7 +98,7 @@ class Model:
         if all(self.placement.holders(whole(chunk.id)) for chunk in task.needs):
             assert all(self.placement.grant(host.site, chunk.id) for chunk in task.needs)
             outcome = outcome or self.outcome(task, host.owner in self.liars)
-            claim = Claim(run, task.digest(), outcome, 1.0)
+            claim = Claim(run, task.digest(), outcome, self.claimed_seconds)
             self.scheduler.claim(host, claim, [] if outcome.failed else [host.site], self.now)
         else:
             self.scheduler.abandon(host, run, Excuse.NO_INPUT, "gone")

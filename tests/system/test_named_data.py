@@ -50,7 +50,7 @@ def test_a_folder_comes_back_as_it_was_also_after_a_restart(cluster):
         "a/.hidden": b"x",
         "ä ö.txt": TEXT.encode(),
         os.fsdecode(b"latin\xe9"): b"y",
-        "exact": CONTENT[: 256 << 10],
+        "c:exact": CONTENT[: 256 << 10],
     }.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -153,7 +153,7 @@ def test_wrong_bytes_from_a_peer_are_dropped_and_fetched_elsewhere(cluster, blob
 def test_a_path_from_the_network_stays_inside_the_folder(cluster, monkeypatch):
     cluster.serve(slots=0)
     grid = cluster.grid
-    for path in b"../escaped", b"/tmp/escaped", b"a/../../escaped", b"..\\escaped", b"C:escaped":
+    for path in b"../escaped", b"/tmp/escaped", b"a/../../escaped", b"..\\escaped":
         manifest = Manifest((), (Entry(path, 0),), ())
         with pytest.raises(BitdewError, match="not a safe file name"):
             cluster.api.send(
@@ -250,3 +250,34 @@ def test_a_source_that_changed_or_needs_a_login_is_not_relied_on(cluster, blob):
         blob.write_bytes(CONTENT[::-1])
         cluster.grid.set("d", replica=1, wait=True)
     assert intact(agent) == 6
+
+
+def test_lost_data_is_healed_by_putting_it_again(cluster, blob):
+    cluster.serve(slots=0)
+    holder, grid = cluster.volunteer("a"), cluster.grid
+    grid.put(blob, "d", replica=1, master_copy=False)
+    until(lambda: not cluster.master.stored())
+    holder.kill()
+    cluster.volunteer("b")
+    assert grid.put(blob, "again", replica=1, wait=True).replicas == 1
+    assert grid.stat("d").replicas == 1
+
+
+def test_data_cannot_turn_private_under_a_job_that_cut_it_anew(cluster):
+    (cluster.folder / "text").write_text(TEXT)
+    cluster.serve(slots=0)
+    grid = cluster.grid
+    grid.put(cluster.folder / "text", "d")
+    grid.submit(Job(numbered), "bitdew://d", chunk_size=10_000)
+    with pytest.raises(BitdewError, match="cancel it first"):
+        grid.set("d", private=True)
+
+
+def test_a_shared_chunk_does_not_give_away_a_private_source(cluster, blob):
+    cluster.serve(slots=0)
+    agent = cluster.volunteer("a", "--allow-source", "127.0.0.1")
+    (cluster.folder / "start").write_bytes(CONTENT[: 256 << 10])
+    with http_server(blob.parent) as source:
+        cluster.grid.put(f"{source.url}/blob", "secret", private=True, protocol="http")
+        cluster.grid.put(cluster.folder / "start", "open", replica=1, wait=True)
+        assert intact(agent) == 1 and len(source.requests) == 1

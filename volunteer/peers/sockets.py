@@ -4,6 +4,7 @@ A NAT that has mapped this port for the master's connection uses the same mappin
 two hosts dial each other's mappings at once, each NAT takes the other's SYN for a reply.
 """
 
+import errno
 import socket
 import sys
 import threading
@@ -55,6 +56,8 @@ def connect(address: Address, local: Address | None, seconds: float) -> socket.s
         except OSError as failure:
             attempt.close()
             error = failure
+            if local and failure.errno == errno.EADDRINUSE:
+                error = OSError(f"the local port {local.port} is in use")
     raise error
 
 

@@ -27,6 +27,12 @@ def contradiction(
         "with no master copy, the data needs replica, pin or affinity to be anywhere": not (
             wish.master_copy or wish.replica or wish.pin or wish.affinity
         ),
+        f"with no master copy, it cannot follow {wish.affinity}, which is on no volunteer": (
+            leader
+            and not wish.master_copy
+            and not (leader.replica or leader.pin or leader.affinity)
+        ),
+        "a host's name cannot be empty": wish.pin == "",
         "protocol=master needs the master's copy": (
             wish.protocol is Protocol.MASTER and not wish.master_copy
         ),
@@ -59,9 +65,11 @@ def _bad_chain(name: str, attribute: str, named: Mapping[str, Attributes]) -> st
 
 def live_replicas(placement: Placement, collection: Collection) -> int:
     """How many online volunteers have a verified copy of the rarest chunk."""
-    data = placement.holdings.data
+    data, online = placement.holdings.data, placement.depots.online
+    private = collection.attributes.private
+    counted = {s for s in collection.verified if s in online and online[s].trusted >= private}
     counts = (
-        sum(copy is Copy.VERIFIED and site != MASTER for site, copy in data[i].copies.items())
+        sum(copy is Copy.VERIFIED and site in counted for site, copy in data[i].copies.items())
         for i in collection.members
     )
     return min(counts, default=0)
@@ -72,8 +80,16 @@ def unmet(placement: Placement, collection: Collection, replicas: int) -> str | 
     data = [placement.holdings.data[data_id] for data_id in collection.members]
     if not data:
         return None
+    if lost := sum(not datum.copies for datum in data):
+        return f"{lost} of {total} chunks are lost: put the data again"
+    online = placement.depots.online
+    exposed = [
+        s for s, n in collection.placed.items() if n and s in online and not online[s].trusted
+    ]
+    if wish.private and exposed:
+        return f"some of it is still on {len(exposed)} hosts that are not trusted"
     if absent := sum(not datum.holders for datum in data):
-        return f"{absent} of {total} chunks are on no host that is online"
+        return f"{absent} of {total} chunks cannot be read from any host that is online"
     hosts = [host for host in placement.depots.ready.values() if host.trusted >= wish.private]
     kind = "trusted hosts" if wish.private else "hosts"
     sites = placement.wishes.sites(collection)

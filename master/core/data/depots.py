@@ -1,6 +1,6 @@
 """The hosts that can store data, and the choice among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from random import Random
 
 from master.core.hosts import Host
@@ -41,7 +41,13 @@ class Depots:
     def resting(self, site: str, now: float) -> bool:
         return site in self._rests and self._rests[site][0] > now
 
-    def choose(self, able: Callable[[Host], bool], owners: set[str], now: float) -> Host | None:
+    def choose(
+        self,
+        able: Callable[[Host], bool],
+        owners: set[str],
+        now: float,
+        load: Mapping[str, int] | None,
+    ) -> Host | None:
         """A host of a new owner if there is one, by lot weighted with free disk and uptime.
 
         Only if a small sample has no such host are all of them looked at.
@@ -60,4 +66,7 @@ class Depots:
             best = fresh or fit
         if not best:
             return None
+        if load is not None:
+            least = min(load[host.name] for host in best)
+            best = [host for host in best if load[host.name] == least]
         return self._rng.choices(best, [(host.room + 1) * host.uptime for host in best])[0]

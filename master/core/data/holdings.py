@@ -40,6 +40,7 @@ class Datum:
     id: str
     collections: list[Collection] = field(default_factory=list)
     copies: dict[str, Copy] = field(default_factory=dict)
+    vouching: dict[str, bool] | None = None  # the copies that stay, audited before others go
 
     @property
     def holders(self) -> list[str]:
@@ -106,6 +107,8 @@ class Holdings:
         old = datum.copies.get(site)
         if new is old:
             return
+        if datum.vouching and site in datum.vouching:
+            datum.vouching = None
         if new is None:
             del datum.copies[site], self.at[site][datum]
         else:

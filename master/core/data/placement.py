@@ -20,6 +20,7 @@ from master.core.instructions import Audit, Dropped, Instruction, Send
 DEFAULT_GRACE = 5400.0
 _DECISIONS_PER_TURN = 2000
 _RARITIES = 3
+_RETURN_SECONDS = 40.0
 
 
 class Placement:
@@ -37,6 +38,7 @@ class Placement:
         self._lent: defaultdict[str, dict[str, DataChunk]] = defaultdict(dict)
         # Data to decide about, by how many copies it has, so that the rarest goes first.
         self._unsettled: list[OrderedDict[Datum, None]] = [OrderedDict() for _ in range(_RARITIES)]
+        self._doubted: dict[Datum, str] = {}
         self._short: dict[Datum, None] = {}
         self._fetches: defaultdict[tuple[str, str], list[DataChunk]] = defaultdict(list)
         self._evictions: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -112,6 +114,15 @@ class Placement:
             self.drop(key)
         for site in [site for site, end in self.wishes.in_grace.items() if end <= now]:
             self.write_off(site)
+        for site in [site for site, end in self.wishes.expected.items() if end <= now]:
+            del self.wishes.expected[site]
+            for datum in self.holdings.at[site]:
+                self._reconsider(datum)
+        for datum, site in list(self._doubted.items()):
+            if not self.depots.resting(site, now):
+                del self._doubted[datum]
+                if site in self.depots.ready and datum.copies.get(site) is Copy.AWAY:
+                    self.stored(site, datum.id)
         for site, datum in self.swarm.overdue(now):
             self.failed(site, datum.id, now)
 
@@ -143,6 +154,7 @@ class Placement:
         if host.name not in self.depots.ready:
             self.depots.add(host)
             self.wishes.in_grace.pop(host.name, None)
+            self.wishes.expected.pop(host.name, None)
             for datum in list(self.holdings.at[host.name]):
                 if datum.copies[host.name] is Copy.AWAY:
                     self.lost(host.name, datum.id)
@@ -172,6 +184,7 @@ class Placement:
         """Before a restart, the site had a verified copy."""
         if datum := self._data.get(data_id):
             self.wishes.in_grace[site] = now + self._grace
+            self.wishes.expected[site] = now + min(self._grace, _RETURN_SECONDS)
             self._set(datum, site, Copy.AWAY)
 
     def write_off(self, site: str) -> None:
@@ -186,12 +199,13 @@ class Placement:
             self._evictions[site][data_id] = None
             return
         old = datum.copies.get(site)
-        believed = site == MASTER or self.depots.online[site].trusted
+        # Even a trusted host's word may have crossed an order to evict.
+        believed = site == MASTER or (self.depots.online[site].trusted and not datum.named)
         if old is Copy.COMING and (believed or not datum.named):
             self.depots.succeeded(site)
-        if believed or old is Copy.AWAY:
+        if believed or (old is Copy.AWAY and site not in self.depots.ready):
             self._set(datum, site, Copy.VERIFIED)
-        elif old in (None, Copy.COMING):
+        elif old in (None, Copy.COMING, Copy.AWAY):
             self._set(datum, site, Copy.CLAIMED)
             if datum.named:
                 self._outbox.append(Audit(site, datum.chunk))
@@ -201,13 +215,19 @@ class Placement:
         if datum and datum.copies.get(site) is Copy.CLAIMED:
             self.depots.succeeded(site)
             self._set(datum, site, Copy.VERIFIED)
+        elif datum and datum.vouching and site in datum.vouching:
+            datum.vouching[site] = True
+            self._reconsider(datum)
 
     def lost(self, site: str, data_id: str) -> None:
         datum = self._data.get(data_id)
         if datum and site in datum.copies:
             counted = datum.copies[site] in (Copy.VERIFIED, Copy.AWAY) and site != MASTER
             final = counted and any(not c.attributes.fault_tolerant for c in datum.collections)
-            self._set(datum, site, Copy.AWAY if final else None)
+            last = datum.named and datum.holders == [site] != [MASTER]
+            if last:  # the trouble may pass, and there is nothing else
+                self._doubted[datum] = site
+            self._set(datum, site, Copy.AWAY if final or last else None)
 
     def failed(self, site: str, data_id: str, now: float) -> None:
         """The site could not get the data, or does not have it after all."""
@@ -218,7 +238,7 @@ class Placement:
 
     def in_motion(self, datum: Datum) -> bool:
         """Whether a decision, a transfer or an audit is still to come."""
-        undecided = any(datum in queue for queue in self._unsettled)
+        undecided = bool(datum.vouching) or any(datum in queue for queue in self._unsettled)
         return undecided or any(
             copy in (Copy.COMING, Copy.CLAIMED) for copy in datum.copies.values()
         )
@@ -299,9 +319,9 @@ class Placement:
         verdict = self.wishes.weigh(datum, now)
         if verdict.short:
             self._short[datum] = None
-        for site in verdict.evict_from:
-            if datum.id not in self._loans[site]:
-                self._evict(datum, site)
+        spare = [site for site in verdict.evict_from if datum.id not in self._loans[site]]
+        for site in spare if self._vouched_for(datum, verdict.relies_on if spare else []) else ():
+            self._evict(datum, site)
         holders = datum.holders
         for site in verdict.send_to if holders else ():
             self.holdings.set_copy(datum, site, Copy.COMING)
@@ -312,6 +332,17 @@ class Placement:
                 self.swarm.want(site, datum, urgent=len(holders) == 1 and MASTER not in holders)
             else:
                 self._set(datum, site, None)
+
+    def _vouched_for(self, datum: Datum, sites: list[str]) -> bool:
+        """No copy of named data goes on the strength of an old check."""
+        if sites and datum.named:
+            if list(datum.vouching or ()) != sites:
+                datum.vouching = dict.fromkeys(sites, False)
+                self._outbox += [Audit(site, datum.chunk) for site in sites]
+            if not all((datum.vouching or {}).values()):
+                return False
+        datum.vouching = None
+        return True
 
     def _evict(self, datum: Datum, site: str) -> None:
         self.swarm.forget(site, datum)

@@ -15,6 +15,7 @@ _SAFE_COPIES = 2
 class Verdict:
     send_to: list[str] = field(default_factory=list)
     evict_from: list[str] = field(default_factory=list)
+    relies_on: list[str] = field(default_factory=list)  # the copies that make that safe
     short: bool = False  # more copies are wanted than there are hosts for
 
 
@@ -25,6 +26,9 @@ class Wishes:
         self.in_grace: dict[str, float] = {}
         """Offline hosts whose copies still count, and until when."""
 
+        self.expected: dict[str, float] = {}
+        """Holders that have yet to dial a restarted master, and until when to wait for them."""
+
     def sites(self, collection: Collection) -> list[str]:
         """The online sites that should have all of a collection."""
         attributes = collection.attributes
@@ -32,7 +36,9 @@ class Wishes:
             leader = self._holdings.collections.get(attributes.affinity)
             if leader is None or not leader.members:
                 return self.sites(leader) if leader else []
-            sites = [site for site in leader.verified if site != MASTER]
+            # A chunk that both have would otherwise hold the leader where the follower is.
+            wanted = leader.verified if leader.attributes.replica > 0 else self.sites(leader)
+            sites = [site for site in wanted if site != MASTER and site in leader.verified]
         elif attributes.replica == EVERY_HOST:
             sites = list(self._depots.ready)
         else:
@@ -41,6 +47,8 @@ class Wishes:
 
     def weigh(self, datum: Datum, now: float) -> Verdict:
         copies, size = datum.copies, datum.chunk.size
+        if self.expected and not self.expected.keys().isdisjoint(copies):
+            return Verdict()
         required = {site: None for each in datum.collections for site in self.sites(each)}
         if any(collection.attributes.master_copy for collection in datum.collections):
             required[MASTER] = None
@@ -91,14 +99,17 @@ class Wishes:
         def able(host: Host) -> bool:
             return (
                 host.name not in chosen
-                and host.name not in copies
+                and copies.get(host.name, Copy.AWAY) is Copy.AWAY
+                and (attributes.fault_tolerant or host.name not in copies)
                 and host.trusted >= attributes.private
                 and host.room >= size
-                and collection.placed[host.name] < limit
+                and collection.placed[host.name] - (host.name in copies) < limit
             )
 
         while len(chosen) < wanted:
-            host = self._depots.choose(able, {self._host(site).owner for site in chosen}, now)
+            # Under a quota, filling hosts evenly keeps the last copies from having nowhere to go.
+            load = collection.placed if attributes.distrib else None
+            host = self._depots.choose(able, {self._host(site).owner for site in chosen}, now, load)
             if host is None:
                 verdict.short = True
                 break
@@ -125,9 +136,10 @@ class Wishes:
         settled = bool(kept) and all(copies.get(site) is Copy.VERIFIED for site in kept)
         at_master = copies.get(MASTER) is Copy.VERIFIED
         if settled and not verdict.short:
-            verdict.evict_from = spare
+            verdict.evict_from, verdict.relies_on = spare, list(kept)
         elif at_master:
             verdict.evict_from = [site for site in spare if site != MASTER]
+            verdict.relies_on = [MASTER]
         else:
             verdict.evict_from = [site for site in spare if copies[site] is Copy.COMING]
             exposed = any(s != MASTER and not self._host(s).trusted for s in spare)

@@ -129,12 +129,15 @@ class TaskProcess(ProcessProtocol):
 
 
 class ProcessPool:
-    def __init__(self, reactor: Any, folder: Path, slots: int, env: dict[str, str]) -> None:
+    def __init__(
+        self, reactor: Any, folder: Path, slots: int, env: dict[str, str], memory: int | None = None
+    ) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         self._reactor = reactor
         self._folder = folder
         self._slots = slots
         self._env = env
+        self.memory = memory
         self._idle: list[TaskProcess] = []
         self._all: set[TaskProcess] = set()
         self._closed = False

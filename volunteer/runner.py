@@ -1,5 +1,6 @@
 """Takes a run from its assignment to a claim: fetch, wait for a slot, compute, store."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from twisted.internet.defer import DeferredSemaphore
 from bitdew.errors import printable, shorten
 from bitdew.jobs import orders
 from bitdew.jobs.orders import Order
-from bitdew.jobs.spec import JobSpec, TaskSpec
+from bitdew.jobs.spec import Checkpoint, JobSpec, TaskSpec
 from bitdew.store.disk import Store
 from bitdew.store.items import CorruptError
 from bitdew.wire import transfers
@@ -37,6 +38,7 @@ class Finished:
     outcome: Outcome
     seconds: float
     log: str
+    resumed: bool = False  # whether the outcome rests on the checkpoint that the run was given
 
 
 class Runner:
@@ -46,7 +48,14 @@ class Runner:
         self._pool = pool
         self._slots = DeferredSemaphore(max(slots, 1))
 
-    async def run(self, job: JobSpec, task: TaskSpec, rivals: list[Outcome]) -> Finished:
+    async def run(
+        self,
+        job: JobSpec,
+        task: TaskSpec,
+        rivals: list[Outcome],
+        resume: Checkpoint | None = None,
+        saved: Callable[[Checkpoint], None] = lambda _: None,
+    ) -> Finished:
         needs = job.chunks + task.needs
         try:
             await self._gatherer.obtain_all(needs)

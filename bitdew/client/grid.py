@@ -4,6 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -98,12 +99,14 @@ class Grid(Storage):
         certify: str = "vote",
         quorum: int = 2,
         replica: int = 0,
+        task_timeout: float | None = None,
     ) -> Handle:
         """Upload a job and its input, and return without waiting for it to run."""
         chunk_size = check_whole("chunk_size", chunk_size, 1, 1 << 40)
         chunk_records = check_whole("chunk_records", chunk_records, 1, 1 << 56)
         quorum = check_whole("quorum", quorum, 2 if certify == "vote" else 1, MAX_QUORUM)
         replica = check_whole("replica", replica, 0, 1000)
+        task_timeout = _check_timeout(task_timeout)
         if certify not in list(Certify):
             raise BitdewError(f"certify={certify!r} is not one of {', '.join(Certify)}")
         packed_params = codec.encode([dict(params or {})])
@@ -133,6 +136,7 @@ class Grid(Storage):
             quorum=quorum,
             replica=replica,
             skip_bad=parcel.job.skip_bad,
+            task_timeout=task_timeout,
         )
         sample = cut.sample if spec.plan.partitions > 1 else None
         submission = Submission(spec, tuple(cut.splits), sample)
@@ -163,6 +167,14 @@ class Grid(Storage):
                 else:
                     sources += inputs.expand([path])
             return Splitter(job, sources, chunking, keep).run()
+
+
+def _check_timeout(seconds: Any) -> float | None:
+    if seconds is None:
+        return None
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) <= 1e9:
+        raise BitdewError(f"task_timeout must be a positive number of seconds, not {seconds!r}")
+    return float(seconds)
 
 
 def _stored_name(path: PathLike) -> str | None:

@@ -39,6 +39,12 @@ _JOB_OPTIONS: list[Callable[[Any], Any]] = [
     ),
     click.option("--quorum", type=int, default=2, show_default=True, help="Owners who must agree."),
     click.option("--replica", type=int, default=0, help="Copies of the input to send out at once."),
+    click.option(
+        "--task-timeout",
+        type=commands.DURATION,
+        metavar="TIME",
+        help="Fail a task that runs for longer.",
+    ),
 ]
 
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
 from bitdew import limits
-from bitdew.jobs import orders
+from bitdew.jobs import orders, suspects
 from bitdew.jobs.orders import Answer, Order
+from bitdew.jobs.spec import Checkpoint
 
 # Tasks inherit nothing. These make their results the same on every host.
 _FIXED_ENVIRONMENT = {
@@ -30,13 +32,25 @@ _NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
 
 
 class Crashed(Exception):
+    def __init__(
+        self, how: str, last_words: str, suspect: suspects.Suspect | None, *, by_system: bool
+    ) -> None:
+        super().__init__(f"the task's process {how}\n{last_words}".strip())
+        self.how = how
+        self.last_words = last_words
+        self.suspect = suspect
+        self.by_system = by_system  # a SIGKILL that was not ours
+
+
+class TimedOut(Exception):
     pass
 
 
 class TaskProcess(ProcessProtocol):
     transport: Any
 
-    def __init__(self, reactor: Any, parent: Path, env: dict[str, str]) -> None:
+    def __init__(self, reactor: Any, parent: Path, env: dict[str, str], memory: int | None) -> None:
+        self._reactor = reactor
         self.home = Path(tempfile.mkdtemp(dir=parent))
         self.job: str | None = None
         self.alive = True
@@ -45,6 +59,8 @@ class TaskProcess(ProcessProtocol):
         self._answer: Deferred[Answer] | None = None
         self._pid: int | None = None
         self._early_words = b""
+        self._timer: Any = None
+        self._saved: Callable[[Checkpoint], object] = lambda _: self.go_on()
         environment = {
             **{name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ},
             **_FIXED_ENVIRONMENT,
@@ -54,14 +70,43 @@ class TaskProcess(ProcessProtocol):
             "TMPDIR": str(self.home),
             **env,
         }
-        command = [sys.executable, "-P", "-m", "bitdew.jobs.worker"]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "bitdew.jobs.worker",
+            *([str(memory)] if memory else []),
+        ]
         reactor.spawnProcess(self, command[0], command, environment, str(self.home))
 
-    def execute(self, order: Order) -> Deferred[Answer]:
+    def execute(
+        self, order: Order, timeout: float | None, saved: Callable[[Checkpoint], object]
+    ) -> Deferred[Answer]:
+        """After each call of `saved`, the process waits for `go_on`."""
+        self._saved = saved
         self.job = order.task.job
         self._answer = Deferred(lambda _: self.kill())
         self.transport.write(orders.frame(order))
-        return self._answer
+        if timeout:
+            self._count_down(timeout)
+        return self._answer.addBoth(self._stop_timer)
+
+    def go_on(self) -> None:
+        if self.alive:
+            self.transport.write(orders.GO_ON)
+
+    def _count_down(self, left: float) -> None:
+        """In ticks, so that the time for which the host sleeps does not count."""
+        if left > 0:
+            self._timer = self._reactor.callLater(min(left, 1), self._count_down, left - 1)
+        elif self._answer and not self._answer.called:
+            self.kill()
+            self._answer.errback(TimedOut())
+
+    def _stop_timer(self, result: Any) -> Any:
+        if self._timer and self._timer.active():
+            self._timer.cancel()
+        return result
 
     def take_log(self) -> str:
         """What the last task printed; of a long text, the start and the end."""
@@ -108,12 +153,15 @@ class TaskProcess(ProcessProtocol):
             except ValueError:
                 self.kill()
                 return
+            if answer.saved:
+                self._saved(answer.saved)
+                return
             waiting, self._answer = self._answer, None
             if not waiting.called:
                 waiting.callback(answer)
 
     def processExited(self, reason: Failure) -> None:
-        self.alive = False
+        ours, self.alive = not self.alive, False
         if sys.platform != "win32" and self._pid:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._pid, signal.SIGKILL)  # whatever the task left running
@@ -122,7 +170,9 @@ class TaskProcess(ProcessProtocol):
             how = f"exited with {status.exitCode}"
             if status.signal:
                 how = f"was killed by a signal ({signal.strsignal(status.signal)})"
-            self._answer.errback(Crashed(f"the task's process {how}\n{self._last_words()}".strip()))
+            suspect = None if ours else suspects.noted(self.home / orders.SUSPECT_FILE)
+            by_system = not ours and sys.platform != "win32" and status.signal == signal.SIGKILL
+            self._answer.errback(Crashed(how, self._last_words(), suspect, by_system=by_system))
         self.transport.loseConnection()
         shutil.rmtree(self.home, ignore_errors=True)
         self.ended.callback(None)
@@ -180,7 +230,7 @@ class ProcessPool:
 
     def _spawn(self) -> TaskProcess:
         self._folder.mkdir(parents=True, exist_ok=True)
-        process = TaskProcess(self._reactor, self._folder, self._env)
+        process = TaskProcess(self._reactor, self._folder, self._env, self.memory)
         self._all.add(process)
         process.ended.addCallback(lambda _: self._all.remove(process))
         return process

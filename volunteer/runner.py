@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 from twisted.internet.defer import DeferredSemaphore
 
+from bitdew import limits
 from bitdew.errors import printable, shorten
 from bitdew.jobs import orders
 from bitdew.jobs.orders import Order
-from bitdew.jobs.spec import Checkpoint, JobSpec, TaskSpec
+from bitdew.jobs.spec import MAP_STAGE, Checkpoint, JobSpec, TaskSpec
 from bitdew.store.disk import Store
 from bitdew.store.items import CorruptError
 from bitdew.wire import transfers
@@ -17,9 +19,11 @@ from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Excuse
 from bitdew.wire.transfers import Unavailable
 from certify.receipts import MAX_FAILURE, Outcome
-from volunteer.processes import Crashed, ProcessPool
+from volunteer.deaths import Deaths, place
+from volunteer.processes import Crashed, ProcessPool, TimedOut
+from volunteer.trail import Trail
 
-_ATTEMPTS = 3  # a process that dies once may have been the system's victim
+_TOO_LONG = "{place} was stopped after {seconds:g} s, the limit that --task-timeout sets"
 _UNREPEATABLE = (
     "{task} gives different results when it is repeated on one trusted slot, so nobody's work on "
     "it can be checked. Seed random numbers from the record, and keep the time, the order of sets "
@@ -56,15 +60,19 @@ class Runner:
         resume: Checkpoint | None = None,
         saved: Callable[[Checkpoint], None] = lambda _: None,
     ) -> Finished:
+        """`saved` is told of each new checkpoint, once the store has all its chunks."""
         needs = job.chunks + task.needs
+        trail = Trail(self._store, resume if task.id.stage == MAP_STAGE else None, saved)
         try:
-            await self._gatherer.obtain_all(needs)
+            await trail.fetch(self._gatherer, needs)
             await self._slots.acquire()
             try:
                 order = Order(task, {c.id: self._store.locate(c.id) for c in needs}, job)
-                finished = await self._attempt(order)
-                verdict = finished.outcome.verdict
-                if verdict and any(rival.verdict != verdict for rival in rivals):
+                finished = await self._attempt(order, trail)
+                if finished.resumed and _disputes(finished, rivals):
+                    # Or a false checkpoint would make the job look unrepeatable.
+                    finished = await self._attempt(order)
+                if _disputes(finished, rivals):
                     await self._make_sure(order, finished)
                 return finished
             finally:
@@ -72,7 +80,8 @@ class Runner:
         except (Unavailable, FileNotFoundError, CorruptError) as error:
             raise CannotRun(Excuse.NO_INPUT, f"it cannot get its input ({error})") from None
         except OSError as error:
-            raise CannotRun(Excuse.UNFIT, f"{self._store.root}: {error.strerror}") from None
+            path = error.filename or self._store.root
+            raise CannotRun(Excuse.UNFIT, f"{path}: {error.strerror}") from None
 
     async def _make_sure(self, order: Order, finished: Finished) -> None:
         """Somebody is about to lose a dispute, which is fair only if the task repeats itself.
@@ -86,27 +95,71 @@ class Runner:
                 finished.outcome = Outcome(failure=_UNREPEATABLE.format(task=order.task.id))
                 return
 
-    async def _attempt(self, order: Order, *, fresh: bool = False, keep: bool = True) -> Finished:
-        task = order.task
-        for _ in range(_ATTEMPTS):
+    async def _attempt(
+        self, order: Order, trail: Trail | None = None, *, fresh: bool = False, keep: bool = True
+    ) -> Finished:
+        while True:
+            finished = await self._outlast_deaths(order, trail, fresh=fresh, keep=keep)
+            if not (trail and finished.resumed and finished.outcome.failed):
+                return finished
+            trail.forget()  # the fault may be the checkpoint's
+
+    async def _outlast_deaths(
+        self, order: Order, trail: Trail | None, *, fresh: bool, keep: bool
+    ) -> Finished:
+        task, job = order.task, order.job
+        assert job
+        deaths = Deaths(task, skip_bad=job.skip_bad > 0, capped=bool(self._pool.memory))
+        while not deaths.failure:
             process = self._pool.acquire(task.job, fresh=fresh)
+            sent = replace(
+                trail.extend(order) if trail else order,
+                job=None if process.job else job,
+                careful=deaths.careful,
+                crashers=deaths.crashers,
+            )
+            saved = partial(trail.admit, process) if trail else lambda _: None
             try:
-                answer = await process.execute(replace(order, job=None) if process.job else order)
+                answer = await process.execute(sent, job.task_timeout, saved)
+            except TimedOut:
+                failure = _TOO_LONG.format(place=place(task), seconds=job.task_timeout)
+                return _failed(failure, trail, job.task_timeout or 0.0, process.take_log())
             except Crashed as crash:
-                place = f"{task.id} ({task.split})" if task.split else task.id
-                failure = shorten(printable(f"{place} failed: {crash}"), MAX_FAILURE)
+                deaths.add(crash)
+                if deaths.out_of_memory:
+                    raise self._lack_of_memory(task, str(crash)) from None
                 continue
             if answer.outcome is None:
                 process.kill()
+                if answer.out_of_memory:
+                    raise self._lack_of_memory(task, answer.declined)
                 raise CannotRun(Excuse.UNFIT, answer.declined)
-            finished = Finished(answer.outcome, answer.seconds, process.take_log())
+            resumed = bool(trail and trail.borrowed and answer.resumed)
+            finished = Finished(answer.outcome, answer.seconds, process.take_log(), resumed)
             output = self._store.temporary() if keep and not answer.outcome.failed else None
             try:
                 if output:
                     (process.home / orders.OUTPUT_FILE).replace(output)
-            finally:
-                self._pool.release(process)
+            except OSError:
+                process.kill()  # and its folder goes, with the output
+                raise
+            self._pool.release(process)
             if output:
                 await transfers.admit(self._store, output, answer.outcome.output)
             return finished
-        return Finished(Outcome(failure=failure), 0.0, "")
+        return _failed(deaths.failure, trail)
+
+    def _lack_of_memory(self, task: TaskSpec, cause: str) -> CannotRun:
+        cap = f" (the limit is {self._pool.memory // limits.MIB} MiB)" if self._pool.memory else ""
+        reason = f"{task.id} ran out of memory{cap}: {cause.removesuffix(': ')}"
+        return CannotRun(Excuse.MEMORY, printable(reason))
+
+
+def _disputes(finished: Finished, rivals: list[Outcome]) -> bool:
+    verdict = finished.outcome.verdict
+    return bool(verdict) and any(rival.verdict != verdict for rival in rivals)
+
+
+def _failed(failure: str, trail: Trail | None, seconds: float = 0.0, log: str = "") -> Finished:
+    outcome = Outcome(failure=shorten(printable(failure), MAX_FAILURE))
+    return Finished(outcome, seconds, log, bool(trail and trail.borrowed))

@@ -48,8 +48,8 @@ def _lengths(stream: BinaryIO) -> tuple[int, int] | None:
     return _HEADER.unpack(header)
 
 
-def read_blocks(span: Span) -> Iterator[Columns]:
-    with open_spans(span) as stream:
+def read_blocks(*spans: Span) -> Iterator[Columns]:
+    with open_spans(*spans) as stream:
         while lengths := _lengths(stream):
             keys = codec.decode(stream.read(lengths[0]))
             values = codec.decode(stream.read(lengths[1])) if lengths[1] else [None] * len(keys)

@@ -95,7 +95,7 @@ def encode(column: Sequence[Any], depth: int = 0) -> bytes:
 def decode(content: bytes) -> list[Any]:
     try:
         return _unpack(msgpack.decode(content), 0)
-    except ImportError:
+    except (ImportError, MemoryError):
         raise
     except Exception as error:
         raise BitdewError(f"malformed data ({type(error).__name__}: {error})") from None

@@ -1,21 +1,24 @@
 """Runs one task of a loaded job: a sample, a map or a fold."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, groupby, starmap
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from bitdew import limits
 from bitdew.errors import BitdewError, printable, shorten
-from bitdew.jobs import blocks, emitting, keys, merging
+from bitdew.jobs import blocks, emitting, keys, merging, suspects
 from bitdew.jobs.combining import CombineError
 from bitdew.jobs.context import task
 from bitdew.jobs.failures import HOST_TROUBLE, BadRecord, is_host_trouble, user_traceback
 from bitdew.jobs.job import Job
 from bitdew.jobs.mapping import Shuffler
 from bitdew.jobs.records import Records, brief
+from bitdew.jobs.saving import Saver, Saving
+from bitdew.jobs.scratch import Scratch
 from bitdew.jobs.spec import MAP_STAGE, SAMPLE_STAGE, Plan, TaskSpec
 from bitdew.jobs.values import snapshot
 from bitdew.store.items import Writer
@@ -29,8 +32,21 @@ _SAMPLE_KEYS = 100_000
 
 class Execution:
     def __init__(
-        self, job: Job, plan: Plan, spec: TaskSpec, spans: dict[str, Span], scratch: Path
+        self,
+        job: Job,
+        plan: Plan,
+        spec: TaskSpec,
+        spans: dict[str, Span],
+        scratch: Path,
+        saving: Saving | None = None,
+        notes: BinaryIO | None = None,
+        crashers: Mapping[int, str] | None = None,
     ) -> None:
+        """Each record is noted in `notes` before it is mapped, and `crashers` count as bad."""
+        self._saving = saving if spec.id.stage == MAP_STAGE else None
+        self._saver: Saver | None = None
+        self._notes = notes
+        self._crashers = crashers or {}
         self._job = job
         self._plan = plan
         self._spec = spec
@@ -39,9 +55,14 @@ class Execution:
         self._skipped: list[tuple[str, str]] = []
         self._activity: Callable[[], str] = lambda: ""
 
+    @property
+    def resumed(self) -> bool:
+        return bool(self._saver and self._saver.origin)
+
     def run(self, path: Path) -> Outcome:
         """Write the output to `path`. Trouble that is this host's own is raised instead."""
         task.counters, task.source = {}, None
+        task._attach(Scratch(self._scratch / "task").current)
         try:
             with path.open("wb") as file:
                 output = Writer(file)
@@ -55,6 +76,8 @@ class Execution:
             if is_host_trouble(error):
                 raise
             return Outcome(failure=shorten(printable(self._explain(error)), receipts.MAX_FAILURE))
+        finally:
+            task._attach(None)
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, CombineError) and error.__cause__:
@@ -75,7 +98,7 @@ class Execution:
             lenient = self._job.skip_bad > 0
             records = Records(split, stream, self._job.read, self._scratch, lenient=lenient)
             self._activity = records.describe
-            pairs = chain.from_iterable(self._mapped(records))
+            pairs = self._pairs(records)
             if self._spec.id.stage == SAMPLE_STAGE:
                 self._choose_bounds(pairs, output)
             elif self._plan.partitions:
@@ -84,21 +107,55 @@ class Execution:
             else:
                 _write(pairs, "map", output)
 
-    def _mapped(self, records: Records) -> Iterator[Iterable[Any]]:
-        function = self._job.map
+    def _pairs(self, records: Records) -> Iterator[Any]:
+        scratch = Scratch(self._scratch / "task", lambda: records.position)
+        mapped = partial(self._mapped, records, inspect.isgeneratorfunction(self._job.map))
+        if self._saving:
+            self._saver = Saver(self._saving, self._spec.digest(), records, scratch, self._skipped)
+            self._saver.load(self._spans)
+        task._attach(scratch.current, self._saver)
+        return self._saver.pairs(mapped) if self._saver else chain.from_iterable(mapped(records))
+
+    def _mapped(
+        self, records: Records, generates: bool, some: Iterable[Any]
+    ) -> Iterator[Iterable[Any]]:
+        function: Callable[[Any], Any] = self._job.map
+        if self._notes or self._crashers:
+            return self._mapped_carefully(records, some)
         if self._job.skip_bad:
-            return (self._map_or_skip(record, records) for record in records)
-        if inspect.isgeneratorfunction(function):
-            return map(function, records)
-        return (emitting.returned(function(record), "map") for record in records)
+            return (self._map_or_skip(record, records) for record in some)
+        if generates:
+            return map(function, some)
+        return (emitting.returned(function(record), "map") for record in some)
+
+    def _mapped_carefully(self, records: Records, some: Iterable[Any]) -> Iterator[Iterable[Any]]:
+        for record in some:
+            description = shorten(printable(records.describe()), 2000)
+            self._suspect(suspects.Suspect(records.position, description))
+            if self._job.skip_bad:
+                why = self._crashers.get(records.position)
+                pairs = self._map_or_skip(BadRecord(why) if why else record, records)
+                self._suspect(None)  # a crash in `combine` is not this record's
+                yield pairs
+            else:
+                yield emitting.returned(self._job.map(record), "map")
+                self._suspect(None)
+
+    def _suspect(self, suspect: suspects.Suspect | None) -> None:
+        if self._notes:
+            suspects.note(self._notes, suspect)
 
     def _map_or_skip(self, record: Any, records: Records) -> list[Any]:
         counters = dict(task.counters)
+        saver = self._saver if self._saver and not self._saver.idle else None
+        held = saver.hold(counters) if saver else []
         try:
             if type(record) is BadRecord:
                 raise record
             pairs = emitting.returned(self._job.map(record), "map")
-            return [snapshot(pair) for pair in pairs]
+            for pair in saver.unrepeated(pairs) if saver and saver.origin else pairs:
+                held.append(snapshot(pair))
+            return held
         except (BitdewError, *HOST_TROUBLE):
             raise
         except Exception as error:

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 HOST_TROUBLE = (ImportError, MemoryError)
-_HOST_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
+_HOST_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen importlib")
 
 
@@ -19,6 +19,12 @@ def is_host_trouble(error: BaseException) -> bool:
     if error.__cause__ and type(error).__module__.startswith("bitdew."):
         error = error.__cause__
     return isinstance(error, HOST_TROUBLE) or getattr(error, "errno", None) in _HOST_ERRNOS
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if error.__cause__ and type(error).__module__.startswith("bitdew."):
+        error = error.__cause__
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
 
 
 def user_traceback(error: BaseException) -> str:

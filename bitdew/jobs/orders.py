@@ -2,25 +2,35 @@
 
 from msgspec import Struct, msgpack
 
-from bitdew.jobs.spec import JobSpec, TaskSpec
+from bitdew.jobs.spec import Checkpoint, JobSpec, TaskSpec
 from bitdew.store.spans import Span
 from certify.receipts import Outcome
 
 LENGTH_BYTES = 4
 OUTPUT_FILE = "output"
 LOG_FILE = "log"
+SUSPECT_FILE = "suspect"
+CHECKPOINT_FOLDER = "scratch/checkpoint"
+GO_ON = bytes(LENGTH_BYTES)  # the reply to a checkpoint
 
 
 class Order(Struct, array_like=True):
     task: TaskSpec
     spans: dict[str, Span]
     job: JobSpec | None  # with a process's first order only
+    saving: bool = False
+    resume: Checkpoint | None = None
+    careful: bool = False  # note each record before it is mapped
+    crashers: dict[int, str] = {}  # the records to skip, by position, and why
 
 
 class Answer(Struct, array_like=True):
     outcome: Outcome | None = None
     seconds: float = 0.0
     declined: str = ""  # why this host cannot run the job, if there is no outcome
+    out_of_memory: bool = False
+    resumed: bool = False
+    saved: Checkpoint | None = None  # not the answer yet: the process waits for GO_ON
 
 
 def frame(message: Order | Answer) -> bytes:

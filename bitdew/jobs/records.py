@@ -61,10 +61,21 @@ class Records:
         self._scratch = scratch
         self._batch: Batch = ((), None)
         self._unread: Iterator[Any] = iter(())
+        self._reached = 0  # records up to the end of the batch
+        self._start = 0
         self.exhausted = False
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self._iterators())
+
+    def skip(self, count: int) -> None:
+        """Leave out the first records. Call it before iterating."""
+        self._start = count
+
+    @property
+    def position(self) -> int:
+        """How many records have been handed out or left out."""
+        return max(self._start, self._reached - length_hint(self._unread))
 
     def where(self) -> str:
         """The place of the record handed out last."""
@@ -84,10 +95,16 @@ class Records:
         return max(0, len(self._batch[0]) - length_hint(self._unread) - 1)
 
     def _iterators(self) -> Iterator[Iterator[Any]]:
-        for batch in self._batches():
-            self._batch, self._unread = batch, iter(batch[0])
+        for records, lines in self._batches():
+            behind = self._start - self._reached
+            self._reached += len(records)
+            if behind > 0:
+                records, lines = records[behind:], lines and lines[behind:]
+            self._batch, self._unread = (records, lines), iter(records)
             yield self._unread
             self._batch = ((), None)
+        if self._reached < self._start:
+            raise BitdewError("the checkpoint lies beyond the last record")
         self.exhausted = True
         task.source = None
 

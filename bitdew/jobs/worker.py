@@ -1,4 +1,4 @@
-"""A task process: `python -m bitdew.jobs.worker`, started in a folder of its own.
+"""A task process: `python -m bitdew.jobs.worker [MEMORY]`, started in a folder of its own.
 
 It serves one job. Orders come on standard input and answers go to standard output; user code
 sees neither, and what it prints goes to the log file.
@@ -13,6 +13,8 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -23,10 +25,12 @@ from bitdew.errors import BitdewError, printable
 from bitdew.jobs import bundles, codec, orders
 from bitdew.jobs.context import task
 from bitdew.jobs.execution import Execution
+from bitdew.jobs.failures import is_out_of_memory
 from bitdew.jobs.job import Job
 from bitdew.jobs.loading import load_job_file
 from bitdew.jobs.orders import Answer, Order
-from bitdew.jobs.spec import JobSpec
+from bitdew.jobs.saving import Saving
+from bitdew.jobs.spec import Checkpoint, JobSpec
 from bitdew.store.spans import Span, open_spans
 
 # Collections that walk millions of live pairs are wasted; cycles are still freed, only later.
@@ -34,7 +38,8 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Worker:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, announce: Callable[[Checkpoint], None]) -> None:
+        self._announce = announce
         self._home = home
         self._code = home / "code"
         self._work = home / "work"
@@ -51,11 +56,29 @@ class Worker:
             assert self._loaded
             job, spec = self._loaded
             began = time.perf_counter()
-            execution = Execution(job, spec.plan, order.task, order.spans, self._scratch)
-            outcome = execution.run(self._home / orders.OUTPUT_FILE)
+            folder, suspect = (
+                self._home / orders.CHECKPOINT_FOLDER,
+                self._home / orders.SUSPECT_FILE,
+            )
+            saving = Saving(folder, self._announce, order.resume) if order.saving else None
+            with suspect.open("wb", buffering=0) if order.careful else nullcontext() as notes:
+                execution = Execution(
+                    job,
+                    spec.plan,
+                    order.task,
+                    order.spans,
+                    self._scratch,
+                    saving,
+                    notes,
+                    order.crashers,
+                )
+                outcome = execution.run(self._home / orders.OUTPUT_FILE)
         except Exception as error:
             cause = error if isinstance(error, BitdewError) else f"{type(error).__name__}: {error}"
-            return Answer(declined=printable(str(cause).replace(f"{self._code}{os.sep}", "")))
+            if isinstance(error, OSError) and error.errno and not error.filename:
+                cause = f"{self._home}: {error.strerror}"  # a failed write names no file
+            declined = printable(str(cause).replace(f"{self._code}{os.sep}", ""))
+            return Answer(declined=declined, out_of_memory=is_out_of_memory(error))
         finally:
             if any(self._scratch.iterdir()):
                 shutil.rmtree(self._scratch)
@@ -63,7 +86,7 @@ class Worker:
         if outcome.failed:
             failure = outcome.failure.replace(f"{self._code}{os.sep}", "")
             outcome = structs.replace(outcome, failure=failure)
-        return Answer(outcome, time.perf_counter() - began)
+        return Answer(outcome, time.perf_counter() - began, resumed=execution.resumed)
 
     def _load(self, spec: JobSpec, spans: dict[str, Span]) -> Job:
         code = spec.code
@@ -91,6 +114,17 @@ def _listen(source: BinaryIO, inbox: SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
+def _cap_memory(size: int) -> None:
+    """Unlike a cap on address space, this one leaves out libraries and mapped files."""
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        size = size if hard == resource.RLIM_INFINITY else min(size, hard)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+
+
 def main() -> None:
     if sys.platform != "win32":
         os.setsid()
@@ -104,13 +138,21 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
-    worker, decoder = Worker(home), msgpack.Decoder(Order)
     inbox: SimpleQueue[bytes] = SimpleQueue()
+
+    def announce(checkpoint: Checkpoint) -> None:
+        sink.write(orders.frame(Answer(saved=checkpoint)))
+        sink.flush()
+        inbox.get()
+
+    worker, decoder = Worker(home, announce), msgpack.Decoder(Order)
     threading.Thread(target=_listen, args=(source, inbox), daemon=True).start()
+    if sys.argv[1:]:
+        _cap_memory(int(sys.argv[1]))
     printed = sys.stderr
     while True:
         answer = worker.answer(decoder.decode(inbox.get()))
-        if not printed.closed:
+        with suppress(OSError, ValueError):  # the disk is full, or the task closed it
             printed.flush()
         sink.write(orders.frame(answer))
         sink.flush()

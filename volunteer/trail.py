@@ -1,0 +1,99 @@
+"""The checkpoints of one run: the one that it was given, and then its own."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+from twisted.internet.defer import Deferred
+from twisted.internet.threads import deferToThread
+from twisted.logger import Logger
+
+from bitdew.data.names import DataChunk
+from bitdew.errors import BitdewError
+from bitdew.jobs import orders
+from bitdew.jobs.checkpoints import check_chunks
+from bitdew.jobs.orders import Order
+from bitdew.jobs.spec import Checkpoint
+from bitdew.store.disk import Store
+from bitdew.store.items import CorruptError
+from bitdew.wire.gathering import Gatherer
+from bitdew.wire.transfers import Unavailable
+from volunteer.processes import TaskProcess
+
+log = Logger()
+
+
+class Trail:
+    def __init__(
+        self, store: Store, resume: Checkpoint | None, saved: Callable[[Checkpoint], None]
+    ) -> None:
+        self._store = store
+        self._latest = resume
+        self._saved = saved
+        self.borrowed = resume is not None  # the latest may descend from the one given
+
+    def forget(self) -> None:
+        self._latest, self.borrowed = None, False
+
+    async def fetch(self, gatherer: Gatherer, needs: tuple[DataChunk, ...]) -> None:
+        """Obtains the checkpoint beside the task's needs, of which alone a lack is an error."""
+        chunks = self._latest.chunks if self._latest else ()
+        try:
+            check_chunks(chunks)
+        except BitdewError:
+            self.forget()
+            chunks = ()
+        early = Deferred.fromCoroutine(gatherer.obtain_all(chunks))
+        try:
+            await gatherer.obtain_all(needs)
+            try:
+                await early
+            except (Unavailable, OSError, CorruptError):
+                self.forget()
+        finally:
+            early.addErrback(lambda _: None)
+
+    def extend(self, order: Order) -> Order:
+        """The order, told to save and to go on from the latest checkpoint."""
+        try:
+            chunks = self._latest.chunks if self._latest else ()
+            spans = {chunk.id: self._store.locate(chunk.id) for chunk in chunks}
+        except OSError:
+            self.forget()
+            spans = {}
+        return replace(order, spans=spans | order.spans, saving=True, resume=self._latest)
+
+    def admit(self, process: TaskProcess, checkpoint: Checkpoint) -> None:
+        Deferred.fromCoroutine(self._admit(process, checkpoint)).addErrback(
+            lambda failure: log.failure("could not report a checkpoint", failure)
+        )
+
+    async def _admit(self, process: TaskProcess, checkpoint: Checkpoint) -> None:
+        try:
+            check_chunks(checkpoint.chunks)
+            await deferToThread(self._copy, process, checkpoint)
+        except (BitdewError, OSError, CorruptError) as error:
+            if process.alive:
+                log.warn("a checkpoint was not kept: {why}", why=str(error))
+        else:
+            if process.alive and all(self._store.has(chunk.id) for chunk in checkpoint.chunks):
+                self._latest = checkpoint
+                self._saved(checkpoint)
+        finally:
+            process.go_on()
+
+    def _copy(self, process: TaskProcess, checkpoint: Checkpoint) -> None:
+        """All are copied before any is admitted, so that a full disk leaves nothing behind."""
+        copies: dict[str, Path] = {}
+        try:
+            for chunk in checkpoint.chunks:
+                if not self._store.has(chunk.id):
+                    copy = copies[chunk.id] = self._store.temporary()
+                    shutil.copyfile(process.home / orders.CHECKPOINT_FOLDER / chunk.id, copy)
+            if process.alive:
+                for name, copy in copies.items():
+                    self._store.admit(copy, name)
+        finally:
+            for copy in copies.values():
+                copy.unlink(missing_ok=True)

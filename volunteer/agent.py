@@ -32,7 +32,7 @@ class Agent:
         self.options = options
         self.store = Store(Path(membership.store) if membership.store else home / "store")
         self.keeper = Keeper(self.store, options.disk, shared=membership.store is not None)
-        self.pool = ProcessPool(reactor, home / "tasks", options.slots, options.env)
+        self.pool = ProcessPool(reactor, home / "tasks", options.slots, options.env, options.memory)
         self._runner = Runner(self.store, self.keeper.gatherer, self.pool, options.slots)
         self._slices = self.keeper.slices
         self._link: Link | None = None
@@ -108,7 +108,8 @@ class Agent:
                 self._jobs[assign.task.job],
                 assign.task,
                 assign.rivals,
-                # CKPT checkpoint: self._send(m.Saved(assign.run, checkpoint)),
+                assign.resume,
+                lambda checkpoint: self._send(m.Saved(assign.run, checkpoint)),
             )
         except CancelledError:
             return

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -67,7 +68,7 @@ class Dealer:
             ending = queued >= 0 and self.backlog() <= crew.slots * min(depth, queued + 1)
             if ending and not contested:
                 return None
-            if task := self._first_run(host, steal=steal or contested):
+            if task := self._first_run(host, steal=steal or contested, contested=contested):
                 return task, False
         task = self._backup(host) if steal and queued < 0 else None
         return (task, False) if task else None
@@ -128,8 +129,8 @@ class Dealer:
                 return task
         return None
 
-    def _first_run(self, host: Host, *, steal: bool) -> Task | None:
-        lanes, in_time = self._lanes, self._laggers.in_time
+    def _first_run(self, host: Host, *, steal: bool, contested: bool) -> Task | None:
+        lanes, in_time = self._lanes, partial(self._laggers.in_time, contested=contested)
         for task in lanes.first(For.HOST, host.name), lanes.first(For.ANYONE):
             if task and in_time(host, task.id.stage):
                 return task

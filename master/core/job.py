@@ -172,7 +172,7 @@ class RunningJob:
         run.task.runs.append(run)
         if run.host.owner in run.task.drawn and run.drawn:
             run.task.drawn.remove(run.host.owner)
-        self.laggers.runs[run] = None
+        self.laggers.runs[run], self.laggers.last_start = None, run.assigned
         review(self, run.task)
 
     def end(self, run: Run, *, done: bool) -> None:

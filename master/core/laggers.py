@@ -25,6 +25,7 @@ class Laggers:
         self.pace = Pace()
         self.runs: dict[Run, None] = {}
         self.backups = 0
+        self.last_start = 0.0
         self.drain = 0.0
         """Seconds until the crew has started all that is waiting."""
         self._crew = crew
@@ -42,6 +43,8 @@ class Laggers:
         )
         self.pace.size_up((self._crew.workers or self._crew.hosts).values())
         self.drain = waiting * self.pace.usual.get(MAP_STAGE, 0.0) / self.pace.capacity
+        # The faster hosts may be tied up, so the longer nothing starts, the slower a host will do.
+        self.drain += now - self.last_start if waiting else 0.0
         return True
 
     def horizon(self, stage: int) -> float:
@@ -49,8 +52,9 @@ class Laggers:
         usual = self.pace.usual.get(stage, 0.0)
         return self.drain + _TAIL_TASKS * usual * self.pace.slowness + _GAIN_SECONDS
 
-    def in_time(self, host: Host, stage: int) -> bool:
-        turns = 1 + len(host.runs) // host.slots
+    def in_time(self, host: Host, stage: int, *, contested: bool) -> bool:
+        """Where another job keeps every queue full, waiting in one cannot be helped."""
+        turns = 1 if contested else 1 + len(host.runs) // host.slots
         return turns * self.pace.expected(host, stage) <= self.horizon(stage)
 
     def slow_owners(self, queued: dict[str, int]) -> dict[str, int]:

@@ -59,7 +59,7 @@ class Session(Link):
                 self.drop(printable(message.reason))
             case m.Report() if host:
                 self._report(host, message)
-            case m.Resume() if host:
+            case m.Resume() if host and not host.briefed:
                 hub.scheduler.resume(host, message, hub.now())
             case m.Saved() if host:
                 hub.scheduler.saved(host, message.run, message.checkpoint, hub.now())
@@ -205,6 +205,7 @@ class Session(Link):
             reserved=member.reserved,
             uptime=max(member.uptime, 0.01),
             memory=hello.memory,
+            briefed=False,
         )
         self.greet(self._lease)
         peer = self.transport.getPeer()

@@ -167,8 +167,7 @@ class Saver:
                             self._give_up()
                     case _:
                         self._give_up()
-            except Exception as error:  # whether the pair fails the task is not for us to say
-                self._tell(f"no more checkpoints: {error}")
+            except Exception:  # whether the pair fails the task is not for us to say
                 self._give_up()
             yield pair
             if not self._logging:

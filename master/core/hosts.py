@@ -34,6 +34,7 @@ class Host:
     uptime: float = 1.0  # the share of its time that it has been online
     room: int = 0  # bytes that it could still store
     memory: int = 0  # bytes for each slot
+    briefed: bool = True  # it has said which runs it still has
     record: Record = field(default_factory=Record)
     runs: dict[int, "Run"] = field(default_factory=dict)
     jobs: set[str] = field(default_factory=set)
@@ -45,4 +46,5 @@ class Host:
     @property
     def may_hold_more(self) -> bool:
         """A stranger's word for its slots counts only as far as it has returned work."""
-        return self.trusted or len(self.runs) < _FIRST_ALLOWANCE + self.record.finished
+        proven = self.trusted or len(self.runs) < _FIRST_ALLOWANCE + self.record.finished
+        return proven and self.briefed

@@ -59,7 +59,8 @@ class Scheduler:
 
     def resume(self, host: Host, resume: Resume, now: float) -> None:
         """A host is back, with the jobs and runs that it had."""
-        self._dispatcher.now = now
+        self._dispatcher.now, host.briefed = now, True
+        self._dispatcher.add(host)
         self._settle(now)
         for job_id in resume.jobs:
             job = self.jobs.get(job_id)

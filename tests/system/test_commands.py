@@ -91,7 +91,7 @@ def test_a_crash_of_the_interpreter_fails_the_job(cluster):
     job = cluster.job_file("import ctypes\njob = Job(lambda n: ctypes.string_at(0))")
     done = cluster.bitdew("run", job, "--range", 1, "--slots", 1, check=False)
     assert done.returncode == 1 and "Segmentation fault" in done.errors
-    assert "records 0 to 0" in done.errors and "bitdew/jobs" not in done.errors
+    assert "on record 0" in done.errors and "bitdew/jobs" not in done.errors
     assert "job.py" in done.errors
 
 

@@ -25,6 +25,7 @@ from master.core.instructions import Finish
 if TYPE_CHECKING:
     from master.hub import Hub
 
+_TIDY_SECONDS = 0.2
 _STUCK_TICKS = 5
 _DISK_RETRY_SECONDS = 1
 
@@ -148,8 +149,8 @@ class Jobs:
                 await deferLater(self._hub.reactor, _DISK_RETRY_SECONDS)
         del self._finishing[status.id], self._signed[status.id]
         # Only now may the job's input go: a restart before this point would have needed it.
-        self._hub.scheduler.release(status.id)
-        self._hub.poke()
+        # Removing many files takes a while, so the waiting client is answered first.
+        self._hub.reactor.callLater(_TIDY_SECONDS, self._hub.scheduler.release, status.id)
         log.info("job {id} is {state}", id=status.id, state=status.state)
         for waiter in self._waiting.pop(status.id, []):
             waiter.callback(None)

@@ -3,8 +3,8 @@
 import random
 import socket
 import sys
-import uuid
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from msgspec import msgpack
@@ -29,6 +29,7 @@ from volunteer.options import physical_memory
 from volunteer.peers import sockets
 from volunteer.peers.routes import Peers
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _CONNECT_SECONDS = 15
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 20
@@ -113,7 +114,7 @@ class MasterLink(Link):
         options, here = self._agent.options, self.transport.getHost()
         local, identity = Address(here.host, here.port), tls.Peer()
         self._peers = Peers(self, identity, local, listen=options.listen, relay=options.relay)
-        machine = f"{socket.gethostname()} {uuid.getnode()}" if local.is_loopback else ""
+        machine = _BOOT_ID.read_text() if _BOOT_ID.exists() else socket.gethostname()
         token = sha256(self._agent.membership.pin + machine.encode()).digest()
         return m.Door(identity.pin, local, bool(self._peers.door), options.relay, token)
 

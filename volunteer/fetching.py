@@ -17,6 +17,7 @@ from volunteer.peers.routes import Peers
 
 _ORIGIN_DOWNLOADS = 4
 _LATE_SECONDS = 1
+_SMALL_DATA_SECONDS = 0.4
 
 log = Logger()
 
@@ -73,7 +74,9 @@ class Fetcher:
 
     async def _from_peer(self, chunk: DataChunk, source: m.Source) -> bool:
         try:
-            link = await self._peers.link_to(source.card, source.relay)
+            # The master can pass on a little data sooner than a hard route is found.
+            patience = _SMALL_DATA_SECONDS if chunk.size <= limits.INLINE_BYTES else None
+            link = await self._peers.link_to(source.card, source.relay, patience)
         except Unavailable:
             return False
         try:

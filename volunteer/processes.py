@@ -28,6 +28,8 @@ _FIXED_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
 }
+_REFILL_SECONDS = 0.1
+_NICENESS = 10
 _NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
 
 
@@ -137,6 +139,9 @@ class TaskProcess(ProcessProtocol):
 
     def connectionMade(self) -> None:
         self._pid = self.transport.pid
+        if sys.platform != "win32":  # the agent must answer pings however busy its tasks are
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self.transport.pid, _NICENESS)
 
     def errReceived(self, data: bytes) -> None:
         self._early_words = (self._early_words + data)[-limits.RUN_LOG_BYTES :]
@@ -191,6 +196,7 @@ class ProcessPool:
         self._idle: list[TaskProcess] = []
         self._all: set[TaskProcess] = set()
         self._closed = False
+        self._refill = reactor.callLater(_REFILL_SECONDS, self._warm_up)
         self._warm_up()
 
     def acquire(self, job: str, *, fresh: bool = False) -> TaskProcess:
@@ -199,6 +205,8 @@ class ProcessPool:
             for process in reversed(self._idle):
                 if process.job == wanted:
                     self._idle.remove(process)
+                    if wanted is None and not self._refill.active():
+                        self._refill = self._reactor.callLater(_REFILL_SECONDS, self._warm_up)
                     return process
         # Two jobs that share the slots should not restart a process at every turn.
         if len(self._all) >= 2 * self._slots and self._idle:
@@ -215,6 +223,8 @@ class ProcessPool:
 
     async def close(self) -> None:
         self._closed = True
+        if self._refill.active():
+            self._refill.cancel()
         processes = list(self._all)
         for process in processes:
             process.kill()
@@ -222,8 +232,9 @@ class ProcessPool:
             await process.ended
 
     def _warm_up(self) -> None:
+        """Have an unused process for each slot, so that the next job starts at once."""
         self._idle = [process for process in self._idle if process.alive]
-        missing = 0 if self._closed else self._slots - sum(p.alive for p in self._all)
+        missing = 0 if self._closed else self._slots - sum(p.job is None for p in self._idle)
         with suppress(OSError):  # a task that needs a process will meet this again, and say so
             for _ in range(missing):
                 self._idle.append(self._spawn())

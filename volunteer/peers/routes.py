@@ -19,6 +19,7 @@ from volunteer.peers.tunnels import Tunnels
 
 _DIRECT_SECONDS = 2.5
 _RELAY_SECONDS = 5
+_SEARCH_SECONDS = 2 * (_DIRECT_SECONDS + _RELAY_SECONDS)
 _DIAL_ATTEMPTS = 3
 _DIAL_PAUSE_SECONDS = 0.3
 _DIALS_AT_ONCE = 32
@@ -49,9 +50,7 @@ class Peers:
         self._relays = relay
         self._links: defaultdict[str, list[PeerLink]] = defaultdict(list)
         self._watchers: defaultdict[str, list[Deferred[None]]] = defaultdict(list)
-        self._searches: defaultdict[str, DeferredSemaphore] = defaultdict(
-            lambda: DeferredSemaphore(1)
-        )
+        self._searching: set[bytes] = set()
         self._dials = DeferredSemaphore(_DIALS_AT_ONCE)
         self._dialling: set[Address] = set()
         self._indirect: set[bytes] = set()  # peers that direct attempts have failed to reach
@@ -66,14 +65,14 @@ class Peers:
             except OSError as error:
                 log.warn("peers cannot dial in at {at}: {why}", at=str(local), why=error.strerror)
 
-    async def link_to(self, card: m.Card, relay: m.Card | None) -> PeerLink:
-        """Raises Unavailable if there is no route at all."""
-        if link := self._best(card):
-            return link
-        self._introduce(card)
-        async with self._searches[card.name]:
-            if not self._best(card) and self._hopeless.get(card.pin, 0) < self.reactor.seconds():
-                await self._search(card, relay)
+    async def link_to(self, card: m.Card, relay: m.Card | None, patience: float | None) -> PeerLink:
+        """Raises Unavailable if there is no route, or none yet after `patience` seconds."""
+        if not self._best(card) and self._hopeless.get(card.pin, 0) < self.reactor.seconds():
+            self._introduce(card)
+            if card.pin not in self._searching:
+                self._searching.add(card.pin)
+                Deferred.fromCoroutine(self._search(card, relay)).addBoth(self._searched, card)
+            await self._wait(card, self._best, patience or _SEARCH_SECONDS, searching=True)
         if link := self._best(card):
             return link
         raise Unavailable(f"no route to {card.name}")
@@ -166,6 +165,11 @@ class Peers:
         if not await self._wait(card, self._best, _RELAY_SECONDS):
             self._hopeless[card.pin] = self.reactor.seconds() + _FORGIVE_SECONDS
 
+    def _searched(self, result: object, card: m.Card) -> object:
+        self._searching.discard(card.pin)
+        self._wake(card.name)
+        return result
+
     async def _relay(self, card: m.Card) -> Tunnels | None:
         if card.name == m.MASTER_RELAY:
             return self.through_master
@@ -210,11 +214,17 @@ class Peers:
         self._dialling.discard(address)
 
     async def _wait(
-        self, card: m.Card, find: Callable[[m.Card], Link | None], seconds: float
+        self,
+        card: m.Card,
+        find: Callable[[m.Card], Link | None],
+        seconds: float,
+        *,
+        searching: bool = False,
     ) -> bool:
         deadline = self.reactor.seconds() + seconds
         while not find(card) and card.pin in self.introduced:
-            if (left := deadline - self.reactor.seconds()) <= 0:
+            left = deadline - self.reactor.seconds()
+            if left <= 0 or (searching and card.pin not in self._searching):
                 break
             watcher: Deferred[None] = Deferred()
             self._watchers[card.name].append(watcher)

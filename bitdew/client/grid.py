@@ -4,6 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -73,9 +74,10 @@ class Grid(Storage):
     def reconnect(self) -> None:
         if self._local and not self._local.alive:
             raise BitdewError("the local master has stopped")
-        if not self._local and (login := homes.current_login()).pin == self.transport.pin:
-            self.api.close()  # a restarted master may have another port
-            self._transport = Transport(login)
+        with suppress(BitdewError):  # with no login to be found, the old one is the best guess
+            if not self._local and (login := homes.current_login()).pin == self.transport.pin:
+                self.api.close()  # a restarted master may have another port
+                self._transport = Transport(login)
 
     def run(
         self, job: Job | PathLike, *data: Input, progress: bool = True, **options: Any

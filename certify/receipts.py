@@ -44,6 +44,8 @@ class Claim(Struct, frozen=True, array_like=True):
     task: bytes  # the digest of the job, the task and its inputs
     outcome: Outcome
     seconds: Annotated[float, Meta(ge=0, le=1e9)]
+    alike: Annotated[tuple[Outcome, ...], Meta(max_length=64)] = ()
+    """From a trusted host: others' outcomes that differ from this one only within tolerance."""
 
 
 class Receipt(Struct, frozen=True, array_like=True):

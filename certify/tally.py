@@ -17,6 +17,11 @@ class Vote(Struct, frozen=True, array_like=True):
     drawn: bool  # the owner was drawn at random, after the first receipt
     outcome: Outcome
     partners: tuple[str, ...] = ()  # it went on from their checkpoint: one vote between them
+    alike: tuple[Outcome, ...] = ()  # what a trusted run found to be within tolerance of its own
+
+    @property
+    def accepted(self) -> set[Hashable]:
+        return {outcome.verdict for outcome in (self.outcome, *self.alike)}
 
 
 class Standing(NamedTuple):
@@ -37,7 +42,11 @@ class Tally:
 
     @property
     def disputed(self) -> bool:
-        return len(self.votes) > 1 and len({vote.outcome.verdict for vote in self.votes}) > 1
+        """Whether results differ, and a trusted run has not found them alike."""
+        if len(self.votes) < 2:
+            return False
+        verdicts = {vote.outcome.verdict for vote in self.votes}
+        return len(verdicts) > 1 and not any(verdicts <= vote.accepted for vote in self.votes)
 
     def add(self, vote: Vote) -> None:
         self.votes.append(vote)
@@ -56,7 +65,9 @@ class Tally:
         """Where the vote stands; `arbiter` says whether a trusted slot could be asked."""
         for vote in reversed(self.votes):
             if vote.trusted:
-                return Standing(vote.outcome)
+                # On a match the first result stands, and with it what was built on it.
+                earliest = next(v for v in self.votes if v.outcome.verdict in vote.accepted)
+                return Standing(earliest.outcome)
         if not self.votes:
             return Standing()
         leader, *rivals = sorted(self._camps(), key=lambda camp: -len(camp[1]))
@@ -67,7 +78,9 @@ class Tally:
         return Standing(outcome) if support >= needed else Standing(None, needed - support)
 
     def losers(self, winner: Outcome) -> list[Vote]:
-        return [v for v in self.votes if not v.trusted and v.outcome.verdict != winner.verdict]
+        rulings = (vote.accepted for vote in self.votes if vote.trusted)
+        right = next((each for each in rulings if winner.verdict in each), {winner.verdict})
+        return [v for v in self.votes if not v.trusted and v.outcome.verdict not in right]
 
     def _camps(self) -> list[tuple[Outcome, set[str]]]:
         """Each result with the owners who count for it.

@@ -188,7 +188,7 @@ class ProcessPool:
         self, reactor: Any, folder: Path, slots: int, env: dict[str, str], memory: int | None = None
     ) -> None:
         shutil.rmtree(folder, ignore_errors=True)
-        self._reactor = reactor
+        self.reactor = reactor
         self._folder = folder
         self._slots = slots
         self._env = env
@@ -206,7 +206,7 @@ class ProcessPool:
                 if process.job == wanted:
                     self._idle.remove(process)
                     if wanted is None and not self._refill.active():
-                        self._refill = self._reactor.callLater(_REFILL_SECONDS, self._warm_up)
+                        self._refill = self.reactor.callLater(_REFILL_SECONDS, self._warm_up)
                     return process
         # Two jobs that share the slots should not restart a process at every turn.
         if len(self._all) >= 2 * self._slots and self._idle:
@@ -241,7 +241,7 @@ class ProcessPool:
 
     def _spawn(self) -> TaskProcess:
         self._folder.mkdir(parents=True, exist_ok=True)
-        process = TaskProcess(self._reactor, self._folder, self._env, self.memory)
+        process = TaskProcess(self.reactor, self._folder, self._env, self.memory)
         self._all.add(process)
         process.ended.addCallback(lambda _: self._all.remove(process))
         return process

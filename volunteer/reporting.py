@@ -50,7 +50,9 @@ class Reporter:
     def _flush(self) -> None:
         while self.link and (batch := self._unsent[:_CLAIMS_PER_REPORT]):
             del self._unsent[:_CLAIMS_PER_REPORT]
-            claims = [Claim(a.run, a.task.digest(), f.outcome, f.seconds) for a, f, _ in batch]
+            claims = [
+                Claim(a.run, a.task.digest(), f.outcome, f.seconds, f.alike) for a, f, _ in batch
+            ]
             inline = {
                 claim.outcome.output: self._keeper.store.path(claim.outcome.output).read_bytes()
                 for claim in claims

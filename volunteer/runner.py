@@ -19,6 +19,7 @@ from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Excuse
 from bitdew.wire.transfers import Unavailable
 from certify.receipts import MAX_FAILURE, Outcome
+from volunteer.arbitrating import Arbiter
 from volunteer.deaths import Deaths, place
 from volunteer.processes import Crashed, ProcessPool, TimedOut
 from volunteer.trail import Trail
@@ -43,6 +44,7 @@ class Finished:
     seconds: float
     log: str
     resumed: bool = False  # whether the outcome rests on the checkpoint that the run was given
+    alike: tuple[Outcome, ...] = ()  # the rivals that differ only within tolerance
 
 
 class Runner:
@@ -50,6 +52,7 @@ class Runner:
         self._store = store
         self._gatherer = gatherer
         self._pool = pool
+        self._arbiter = Arbiter(store, gatherer, pool)
         self._slots = DeferredSemaphore(max(slots, 1))
 
     async def run(
@@ -73,7 +76,7 @@ class Runner:
                     # Or a false checkpoint would make the job look unrepeatable.
                     finished = await self._attempt(order)
                 if _disputes(finished, rivals):
-                    await self._make_sure(order, finished)
+                    await self._arbitrate(order, finished, rivals)
                 return finished
             finally:
                 self._slots.release()
@@ -82,6 +85,14 @@ class Runner:
         except OSError as error:
             path = error.filename or self._store.root
             raise CannotRun(Excuse.UNFIT, f"{path}: {error.strerror}") from None
+
+    async def _arbitrate(self, order: Order, finished: Finished, rivals: list[Outcome]) -> None:
+        ours = finished.outcome
+        others = [rival for rival in rivals if rival.verdict != ours.verdict]
+        alike = [rival for rival in others if await self._arbiter.is_alike(order, ours, rival)]
+        finished.alike = tuple(alike)
+        if len(alike) < len(others):
+            await self._make_sure(order, finished)
 
     async def _make_sure(self, order: Order, finished: Finished) -> None:
         """Somebody is about to lose a dispute, which is fair only if the task repeats itself.

@@ -11,6 +11,7 @@ from bitdew.errors import BitdewError
 READERS = ("lines", "byte_lines", "text", "csv", "jsonl", "files")
 
 Whole = TypeVar("Whole", int, int | None)
+Tolerance = float | Callable[[Any, Any], bool] | None
 Pairs = Iterable[tuple[Any, Any]]
 
 
@@ -28,6 +29,7 @@ class Job:
         sort: bool = False,
         partitions: int | None = None,
         fan_in: int | None = None,
+        tolerance: Tolerance = None,
         skip_bad: int = 0,
         delimiter: str | None = None,
         header_line: int | None = None,
@@ -52,6 +54,10 @@ class Job:
         fan_in = check_whole("fan_in", fan_in, 2, limits.FAN_IN)
         skip_bad = check_whole("skip_bad", skip_bad, 0, 100_000)
         header_line = check_whole("header_line", header_line, 1, 1000)
+        is_share = isinstance(tolerance, int | float) and 0 <= tolerance < 1
+        if not (tolerance is None or callable(tolerance) or is_share):
+            raise BitdewError(f"tolerance={tolerance!r} must be from 0 to below 1, or a function")
+        self.tolerance = tolerance
         self.map = map
         self.combine = combine
         self.reduce = reduce

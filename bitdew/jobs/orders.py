@@ -22,6 +22,7 @@ class Order(Struct, array_like=True):
     resume: Checkpoint | None = None
     careful: bool = False  # note each record before it is mapped
     crashers: dict[int, str] = {}  # the records to skip, by position, and why
+    compare: tuple[list[Span], list[Span]] | None = None  # two outputs, instead of running
 
 
 class Answer(Struct, array_like=True):
@@ -31,6 +32,7 @@ class Answer(Struct, array_like=True):
     out_of_memory: bool = False
     resumed: bool = False
     saved: Checkpoint | None = None  # not the answer yet: the process waits for GO_ON
+    alike: bool = False
 
 
 def frame(message: Order | Answer) -> bytes:

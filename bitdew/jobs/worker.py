@@ -22,7 +22,7 @@ from typing import BinaryIO
 from msgspec import msgpack, structs
 
 from bitdew.errors import BitdewError, printable
-from bitdew.jobs import bundles, codec, orders
+from bitdew.jobs import bundles, codec, comparing, orders
 from bitdew.jobs.context import task
 from bitdew.jobs.execution import Execution
 from bitdew.jobs.failures import is_out_of_memory
@@ -55,6 +55,8 @@ class Worker:
                 self._loaded = self._load(order.job, order.spans), order.job
             assert self._loaded
             job, spec = self._loaded
+            if order.compare:
+                return Answer(alike=comparing.alike(*order.compare, job.tolerance))
             began = time.perf_counter()
             folder, suspect = (
                 self._home / orders.CHECKPOINT_FOLDER,

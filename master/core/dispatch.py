@@ -8,6 +8,7 @@ from random import Random
 from blake3 import blake3
 from msgspec import msgpack
 
+from bitdew.data.names import DataChunk
 from bitdew.wire.messages import Assign, Cancel, Carried, CloseJob
 from master.core.data.placement import Placement
 from master.core.hosts import Host
@@ -180,6 +181,8 @@ class Dispatcher:
             run.partners = tuple(owner for owner in save.authors if owner != host.owner)
         votes = task.tally.votes if host.trusted else []
         rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
+        run.rivals = rivals
+        run.needs += tuple(DataChunk(rival.output, rival.size) for rival in rivals)
         seal = self._seal(host, run.id, task, drawn, run.partners)
         job.record.runs += 1
         job.last_served = self._last_served[job.record.submitter] = next(self._turns)

@@ -10,7 +10,7 @@ from msgspec import structs
 from bitdew.data.names import DataChunk, DataCollection, is_item, part_of
 from bitdew.jobs.spec import MAP_STAGE, Certify, Submission, TaskId
 from bitdew.wire.api import JobStatus
-from certify.receipts import Outcome
+from certify.receipts import Claim, Outcome
 from certify.tally import MAX_QUORUM, Tally, Vote
 from master.core.checkpoints import Checkpoints
 from master.core.churn import Churn
@@ -138,25 +138,30 @@ class RunningJob:
             is_item(outcome.output) == sliced and part_of(outcome.output) is None
         )
 
-    def receive(self, run: Run, outcome: Outcome, seconds: float, now: float) -> None:
+    def receive(self, run: Run, claim: Claim, now: float) -> None:
         """A run has ended with a receipt."""
-        task, host = run.task, run.host
+        task, host, outcome = run.task, run.host, claim.outcome
         if outcome.failed and host.trusted and not task.failed_on and len(self.crew.arbiters) > 1:
             task.failed_on = host.name  # it may be that host that is broken
             self.strike(host, "it fails its tasks")
             return
         if not outcome.failed:
             host.record.finished += 1
-            task.seconds = min(seconds, now - run.assigned) + run.head_start
+            task.seconds = min(claim.seconds, now - run.assigned) + run.head_start
             self.ledger.progress.time(task.id.stage, task.seconds)
             self.laggers.pace.observe(run, now, finished=True)
-        vote = Vote(host.owner, host.trusted, run.drawn, outcome, run.partners)
+        alike = tuple(rival for rival in run.rivals if rival in claim.alike)
+        vote = Vote(host.owner, host.trusted, run.drawn, outcome, run.partners, alike)
+        if host.trusted:
+            self._strike_unheard(task, vote, run.rivals)
+        was_disputed = task.tally.disputed
         self._count(task, vote)
         self.outbox.append(RecordVote(self.spec.id, task.id, task.digest, vote))
+        if was_disputed and task.disputed and not task.tally.disputed:
+            task.disputed, self.record.disputes = False, self.record.disputes - 1
         self.checkpoints.discard(task)
-        if (
-            not run.drawn
-        ):  # the first receipt is the candidate, and other first runs count for nothing
+        # The first receipt is the candidate, and other first runs would count for nothing.
+        if not run.drawn:
             self.cancel([other for other in task.runs if not (other.drawn or other.host.trusted)])
 
     def restore(self, task_id: TaskId, digest: bytes, vote: Vote) -> None:
@@ -228,6 +233,14 @@ class RunningJob:
             counters={n: c for n, c in sorted(progress.counters.items()) if abs(c) < 1 << 63},
             skipped=self.ledger.skipped() if progress.skipped else [],
         )
+
+    def _strike_unheard(self, task: Task, ruling: Vote, compared: list[Outcome]) -> None:
+        """A result that came after the trusted run began was not compared, so it cannot lose."""
+        for vote in list(task.tally.votes):
+            heard = vote.trusted or vote.outcome.failed or vote.outcome in compared
+            if not heard and vote.outcome.verdict not in ruling.accepted:
+                task.tally.void(vote.owner)
+                self.outbox.append(StrikeVotes(self.spec.id, vote.owner, task.id))
 
     def _count(self, task: Task, vote: Vote) -> None:
         if self.spec.certify is Certify.OFF:

@@ -108,7 +108,7 @@ class Scheduler:
             if claim.task != task.digest or not job.fits(task, outcome):
                 raise FalseClaim("a claim is not about the task that was assigned")
             self._dispatcher.end(run, done=True)
-            job.receive(run, outcome, claim.seconds, now)
+            job.receive(run, claim, now)
             if MASTER in holders and not host.own and task.id.stage < job.tree.top:
                 job.record.relayed_bytes += outcome.size
         for site in holders:

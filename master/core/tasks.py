@@ -72,6 +72,7 @@ class Run:
     started: float | None = None  # None while it waits for a slot
     head_start: float = 0.0  # seconds of work in the checkpoint that it resumed
     partners: tuple[str, ...] = ()  # other owners, who made that checkpoint
+    rivals: list[Outcome] = field(default_factory=list)  # that a trusted run compares with its own
     adopted: bool = False  # it began before its host's present connection
     asked_at: float = 0.0  # how late it was when its host was last pinged
 

@@ -17,9 +17,13 @@ class Record:
     """What has been learnt of a host. It outlives the host's connections."""
 
     slowness: float = 1.0  # its time for a task, over the usual time
-    timed: int = 0
+    timed: float = 0.0  # runs, counted by their length
     finished: int = 0
     patience: float = 1.0  # the seconds that it gets to answer a ping
+
+    @property
+    def known(self) -> bool:
+        return self.timed >= 0.5
 
 
 @dataclass(eq=False, slots=True)

@@ -16,7 +16,7 @@ class Vote(Struct, frozen=True, array_like=True):
     trusted: bool
     drawn: bool  # the owner was drawn at random, after the first receipt
     outcome: Outcome
-    partners: tuple[str, ...] = ()  # it went on from their checkpoint: one vote between them
+    partners: tuple[str, ...] = ()  # if it was resumed, all who had a hand in it: one vote
     alike: tuple[Outcome, ...] = ()  # what a trusted run found to be within tolerance of its own
 
     @property

@@ -2,11 +2,14 @@
 
 import errno
 import os
+import shutil
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 HOST_TROUBLE = (ImportError, MemoryError)
 _HOST_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_FULL_DISK_BYTES = 1 << 20
 _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen importlib")
 
 
@@ -18,7 +21,12 @@ def is_host_trouble(error: BaseException) -> bool:
     """Whether another host might well succeed."""
     if error.__cause__ and type(error).__module__.startswith("bitdew."):
         error = error.__cause__
-    return isinstance(error, HOST_TROUBLE) or getattr(error, "errno", None) in _HOST_ERRNOS
+    if isinstance(error, HOST_TROUBLE) or getattr(error, "errno", None) in _HOST_ERRNOS:
+        return True
+    # Libraries report a full disk in words of their own, so the disk itself is asked.
+    with suppress(OSError):
+        return shutil.disk_usage(".").free < _FULL_DISK_BYTES
+    return False
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -60,6 +60,8 @@ def simulate(certify: str, retry_after: int | None, as_json: bool, **options: An
     from master.simulation.scenario import HORIZON, Scenario
     from master.simulation.world import World
 
+    if any(value != value for value in options.values()):
+        raise BitdewError("an option is not a number")
     scenario = Scenario(certify=Certify(certify), **options)
     desktops = scenario.desktops()
     bound = yardsticks.lower_bound(scenario, desktops)

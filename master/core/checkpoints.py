@@ -17,6 +17,7 @@ class Save:
     checkpoint: Checkpoint
     authors: tuple[str, ...]  # the untrusted owners whose word it rests on
     drawn: bool
+    seconds: float  # the work that it saves, as far as the master can tell
 
 
 class Checkpoints:
@@ -26,17 +27,20 @@ class Checkpoints:
         self._placement = placement
         self._saves: dict[Task, list[Save]] = {}
         self._numbers = count()
+        self.barred: set[str] = set()
+        """Owners with a resumed result that lost. That excuse works once."""
 
     def offer(self, run: Run, checkpoint: Checkpoint, now: float) -> None:
         """Keep the best one that the master holds, and one that is on its way there."""
         saves = self._saves.setdefault(run.task, [])
         if run.task.id.stage != MAP_STAGE or not self._is_own_data(checkpoint, saves):
             return
+        run.saved, seconds = now, min(checkpoint.seconds, now - run.assigned + run.head_start)
         held = [save for save in saves if self._is_held(save)]
         if any(save not in held and self._can_arrive(save) for save in saves):
             return
-        best = max(held, key=lambda save: save.checkpoint.seconds, default=None)
-        if best and best.checkpoint.seconds >= checkpoint.seconds:
+        best = max(held, key=lambda save: save.seconds, default=None)
+        if best and best.seconds >= seconds:
             return
         key = f"{self._job}/checkpoint/{next(self._numbers)}"
         self._placement.declare(
@@ -47,7 +51,9 @@ class Checkpoints:
             if save is not best:
                 self._placement.drop(save.key)
         authors = {*run.partners} if run.host.trusted else {*run.partners, run.host.owner}
-        saves[:] = filter(None, [best, Save(key, checkpoint, tuple(sorted(authors)), run.drawn)])
+        saves[:] = filter(
+            None, [best, Save(key, checkpoint, tuple(sorted(authors)), run.drawn, seconds)]
+        )
 
     def best_for(self, task: Task, host: Host, *, drawn: bool) -> Save | None:
         """Only a stranger's first run may rest on another stranger's word."""
@@ -56,13 +62,14 @@ class Checkpoints:
             save
             for save in self._saves.get(task, ())
             if self._is_held(save)
+            and (host.trusted or self.barred.isdisjoint({host.owner, *save.authors}))
             and (
                 not save.authors
                 or (first_run and not save.drawn)
                 or (not host.trusted and save.authors == (host.owner,))
             )
         ]
-        return max(usable, key=lambda save: save.checkpoint.seconds, default=None)
+        return max(usable, key=lambda save: save.seconds, default=None)
 
     def discard(self, task: Task) -> None:
         for save in self._saves.pop(task, ()):

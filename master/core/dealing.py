@@ -80,14 +80,16 @@ class Dealer:
             return
         lanes.stirred = True
         yield from laggers.suspects(now)
-        self._relieve_slow_owners()
+        outliers = laggers.outliers(now)
+        self._relieve_slow_owners(outliers)
         lanes.clear(For.BACKUP)
         for task in [] if self.backlog() > job.crew.slots else laggers.candidates(now):
             settled = task.winner and not ledger.must_recompute(task)
             if settled or not ledger.inputs_certified(task) or ledger.lost_inputs(task):
                 continue
             checks = [run for run in task.runs if run.drawn]
-            if checks and not task.drawn and laggers.gains(task, laggers.pace.slowness):
+            lagging = checks and all(run.host.owner in outliers for run in checks)
+            if lagging and not task.drawn and laggers.gains(task, laggers.pace.slowness):
                 self._hurry_checks(task, checks)
             if task.runs:
                 lanes.add(task, For.BACKUP)
@@ -96,27 +98,25 @@ class Dealer:
         """Who backs up a check is drawn too, or stalling would hand it to a partner."""
         job, laggers = self._job, self._laggers
         waiting = [run for run in checks if run.started is None]
-        others = {*task.tally.owners, *(run.host.owner for run in task.runs)}
         if waiting and task.needs_seconds <= laggers.horizon(task.id.stage):
             return
-        if drawn := job.crew.draw_prompt(others):
+        if drawn := job.crew.draw_prompt(job.barred_from_checking(task)):
             job.cancel(waiting[:1])
             task.drawn.append(drawn)
             if not waiting:
-                laggers.backups += 1
+                laggers.backed_up(task)
                 task.spare_checks = len(checks)
             review(job, task)
 
-    def _relieve_slow_owners(self) -> None:
-        crew, lanes = self._job.crew, self._lanes
-        room = self._laggers.slow_owners(lanes.lengths(For.OWNER))
-        crew.slow = set(room)
-        for owner, able in room.items():
-            for task in lanes.tasks(For.OWNER, owner)[able:]:
-                others = {*task.tally.owners, *task.drawn, *(run.host.owner for run in task.runs)}
-                if drawn := crew.draw_prompt(others):
+    def _relieve_slow_owners(self, outliers: set[str]) -> None:
+        job, lanes = self._job, self._lanes
+        room = {owner: self._laggers.checks_in_time(owner) for owner in outliers}
+        job.crew.slow = {o for o in outliers if len(lanes.tasks(For.OWNER, o)) >= room[o]}
+        for owner in sorted(job.crew.slow):
+            for task in lanes.tasks(For.OWNER, owner)[room[owner] :]:
+                if drawn := job.crew.draw_prompt(job.barred_from_checking(task) | {*task.drawn}):
                     task.drawn[task.drawn.index(owner)] = drawn
-                    review(self._job, task)
+                    review(job, task)
 
     def _suitable(self, host: Host, kind: For, name: str = "") -> Task | None:
         alone = len(self._job.crew.arbiters) <= 1
@@ -149,8 +149,9 @@ class Dealer:
                 continue
             here = any(run.host is host for run in task.runs)
             if not here and self._laggers.gains(task, host.record.slowness):
-                self._job.cancel([run for run in task.runs if run.started is None])
-                self._laggers.backups += bool(task.runs)
+                self._job.cancel(self._laggers.surplus(task))
+                if task.runs:
+                    self._laggers.backed_up(task)
                 return task
         return None
 

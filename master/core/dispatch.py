@@ -70,6 +70,8 @@ class Dispatcher:
         job = self._jobs.get(carried.job)
         if job is None or host.name not in job.crew.hosts or carried.run in host.runs:
             return False
+        if carried.run in job.counted:
+            return False
         task, partners = job.ledger.tasks.get(carried.task), tuple(carried.partners)
         if task is None and job.tree.has_map(carried.task):
             task = job.ledger.task(carried.task)
@@ -89,8 +91,13 @@ class Dispatcher:
             return False
         # Unless it was drawn, a stranger's run is of no use once there is a candidate.
         counts = host.trusted or roles[0] or task.winner or not task.tally.votes
-        voted = host.owner in task.tally.owners and not job.ledger.must_recompute(task)
-        if not counts or (voted and not host.trusted) or not job.ledger.inputs_certified(task):
+        recomputing = job.ledger.must_recompute(task) and not job.awaits_hosts
+        voted = host.owner in task.tally.owners and not recomputing
+        if (
+            not counts
+            or (voted and (task.winner or not host.trusted))
+            or not job.ledger.inputs_certified(task)
+        ):
             return False
         job.cancel([run for run in task.runs if run.started is None and run.drawn == roles[0]])
         run = Run(
@@ -177,8 +184,8 @@ class Dispatcher:
         resume = None
         if save := job.checkpoints.best_for(task, host, drawn=drawn):
             resume = save.checkpoint
-            run.needs, run.head_start = run.needs + resume.chunks, resume.seconds
-            run.partners = tuple(owner for owner in save.authors if owner != host.owner)
+            run.needs, run.head_start = run.needs + resume.chunks, save.seconds
+            run.partners = () if host.trusted else tuple(sorted({host.owner, *save.authors}))
         votes = task.tally.votes if host.trusted else []
         rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
         run.rivals = rivals

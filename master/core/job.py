@@ -54,11 +54,12 @@ class RunningJob:
         self.crew = Crew(self.spec, around.rng)
         self.crew.expelled = record.expelled
         self.lanes = Lanes()
-        self.laggers = Laggers(self.crew, self.tree.size)
+        self.laggers = Laggers(self.crew)
         self.dealer = Dealer(self, submission)
         self.checkpoints = Checkpoints(self.spec.id, record.submitter, around.placement)
         self.uploaded = {chunk.id for chunk in submission.chunks}
         self.names = submission.names
+        self.counted: set[int] = set()
         self.last_served = 0
         self.failure: str | None = None
         self.awaits_hosts = False
@@ -141,7 +142,9 @@ class RunningJob:
     def receive(self, run: Run, claim: Claim, now: float) -> None:
         """A run has ended with a receipt."""
         task, host, outcome = run.task, run.host, claim.outcome
-        if outcome.failed and host.trusted and not task.failed_on and len(self.crew.arbiters) > 1:
+        self.counted.add(run.id)
+        unconfirmed = task.failed_on in (None, host.name) and len(self.crew.arbiters) > 1
+        if outcome.failed and host.trusted and unconfirmed:
             task.failed_on = host.name  # it may be that host that is broken
             self.strike(host, "it fails its tasks")
             return
@@ -191,6 +194,14 @@ class RunningJob:
         for run in runs:
             self.laggers.pace.observe(run, self._now, finished=False)
             self._around.cancel(run)
+
+    def barred_from_checking(self, task: Task) -> set[str]:
+        owners = {*task.tally.owners, *(run.host.owner for run in task.runs)}
+        if task.too_big_for:
+            owners |= {
+                o for o, hosts in self.crew.voters.items() if not any(map(task.suits, hosts))
+            }
+        return owners
 
     def protect(self, task: Task) -> None:
         """Ask for a second copy of a certified output, if that is cheaper than the risk."""
@@ -243,8 +254,13 @@ class RunningJob:
                 self.outbox.append(StrikeVotes(self.spec.id, vote.owner, task.id))
 
     def _count(self, task: Task, vote: Vote) -> None:
-        if self.spec.certify is Certify.OFF:
+        if self.spec.certify is Certify.OFF and task.winner:
             task.tally = Tally()  # a recomputation replaces what was lost, even if it differs
+        elif self.spec.certify is Certify.OFF and not vote.outcome.failed:
+            for owner in task.tally.owners:  # they failed at it
+                for host in list(self.crew.voters.get(owner, ())):
+                    self.strike(host, "it failed tasks that succeed elsewhere")
+            task.tally = Tally()
         task.tally.add(vote)
         if not vote.outcome.failed:
             self.flow.claimed(DataChunk(vote.outcome.output, vote.outcome.size))

@@ -1,6 +1,7 @@
 """The second level of scheduling: which runs lag, and which hosts would make the end wait."""
 
 from collections.abc import Iterator
+from statistics import median_high
 
 from bitdew.jobs.spec import MAP_STAGE
 from master.core.crew import Crew
@@ -16,12 +17,14 @@ _GAIN_SECONDS = 0.1  # less than this is not worth a run
 _GAIN_SHARE = 1.25
 _TAIL_TASKS = 1.25
 _RUNS_PER_TASK = 3
-_BACKUP_SHARE = 0.05
+_OUTLIER = 4
+_OUTLIER_AMONG_UNKNOWN = 50
+_SCOUT_SECONDS = 10.0
 _BLIND_SECONDS = 1.0
 
 
 class Laggers:
-    def __init__(self, crew: Crew, tasks: int) -> None:
+    def __init__(self, crew: Crew) -> None:
         self.pace = Pace()
         self.runs: dict[Run, None] = {}
         self.backups = 0
@@ -29,13 +32,16 @@ class Laggers:
         self.drain = 0.0
         """Seconds until the crew has started all that is waiting."""
         self._crew = crew
-        self._tasks = tasks
+        self._scouted: Task | None = None
+        self._scout_age = _SCOUT_SECONDS
+        self._now = 0.0
         self._next_look = 0.0
 
     def due(self, now: float, waiting: int) -> bool:
         """Whether it is time to look at the runs again; if so, takes stock first."""
         if now < self._next_look:
             return False
+        self._now = now
         usual = min(self.pace.usual.values(), default=None)
         pause = _BLIND_PAUSE if usual is None else usual / _LOOKS_PER_TASK
         self._next_look = now + min(
@@ -57,15 +63,35 @@ class Laggers:
         turns = 1 if contested else 1 + len(host.runs) // host.slots
         return turns * self.pace.expected(host, stage) <= self.horizon(stage)
 
-    def slow_owners(self, queued: dict[str, int]) -> dict[str, int]:
-        """How many more checks each owner could do in time, for those who have no room left."""
-        usual, room = self.pace.usual.get(MAP_STAGE), {}
-        for owner, hosts in self._crew.voters.items() if usual else ():
-            rate = sum(host.slots / self.pace.expected(host, MAP_STAGE) for host in hosts)
-            able = int(rate * self.horizon(MAP_STAGE))
-            if queued.get(owner, 0) >= able:
-                room[owner] = able
-        return room
+    def outliers(self, now: float) -> set[str]:
+        """Owners who are far slower than the median owner.
+
+        Only they may lose a check to another. By any measure that the fastest hosts set, a quick
+        coalition would have every honest checker replaced.
+        """
+        slowness = {}
+        for owner, hosts in self._crew.voters.items():
+            slowness[owner] = min(self._apparent_slowness(host, now) for host in hosts)
+        if not slowness:
+            return set()
+        known = sum(any(h.record.known for h in hosts) for hosts in self._crew.voters.values())
+        factor = _OUTLIER if 2 * known > len(slowness) else _OUTLIER_AMONG_UNKNOWN
+        limit = factor * median_high(slowness.values())
+        return {owner for owner, value in slowness.items() if value > limit}
+
+    def checks_in_time(self, owner: str) -> int:
+        hosts, usual = self._crew.voters[owner], self.pace.usual.get(MAP_STAGE)
+        rate = sum(host.slots / self._apparent_slowness(host, self._now) for host in hosts)
+        return int(rate * self.horizon(MAP_STAGE) / usual) if usual else 0
+
+    def _apparent_slowness(self, host: Host, now: float) -> float:
+        """What has been learnt of it, or more if a run is already taking longer."""
+        usual, slowness = self.pace.usual, host.record.slowness
+        for run in host.runs.values():
+            if run.started is not None and run in self.runs and run.task.id.stage in usual:
+                ratio = (now - run.started) / (usual[run.task.id.stage] + _GAIN_SECONDS)
+                slowness = max(slowness, ratio)
+        return slowness
 
     def suspects(self, now: float) -> Iterator[Host]:
         """Hosts whose work is late enough to ask whether they are still there."""
@@ -78,18 +104,16 @@ class Laggers:
 
     def candidates(self, now: float) -> list[Task]:
         """Tasks that another host might finish sooner, the worst first."""
-        affordable = self.backups < self._crew.slots + _BACKUP_SHARE * self._tasks
         for run in self.runs:
             run.task.needs_seconds = float("inf")
         for run in self.runs:
             run.task.needs_seconds = min(run.task.needs_seconds, self._remaining(run, now))
+        self._choose_scout(now)
         fastest = min((host.record.slowness for host in self._crew.hosts.values()), default=1.0)
         late = [
             task
             for task in dict.fromkeys(run.task for run in self.runs)
-            if len(task.runs) < _RUNS_PER_TASK
-            and (affordable or all(run.started is None for run in task.runs))
-            and self.gains(task, fastest)
+            if self._has_room(task, now) and self.gains(task, fastest)
         ]
         return sorted(late, key=lambda task: -task.needs_seconds)
 
@@ -98,10 +122,36 @@ class Laggers:
         usual = self.pace.usual.get(task.id.stage)
         if all(run.started is None for run in task.runs):  # taking it back wastes nothing
             return task.needs_seconds > (usual or 0.0) * slowness + _GAIN_SECONDS
-        return (
-            usual is not None
-            and task.needs_seconds > _GAIN_SHARE * usual * slowness + _GAIN_SECONDS
-        )
+        if usual is None:
+            return task is self._scouted
+        return task.needs_seconds > _GAIN_SHARE * usual * slowness + _GAIN_SECONDS
+
+    def backed_up(self, task: Task) -> None:
+        self.backups += 1
+        if task is self._scouted:
+            self._scouted, self._scout_age = None, 4 * self._scout_age
+
+    def surplus(self, task: Task) -> list[Run]:
+        """What makes way for a backup: runs that have not begun, or else the youngest of many."""
+        waiting = [run for run in task.runs if run.started is None]
+        return waiting or task.runs[_RUNS_PER_TASK - 1 :]
+
+    def _has_room(self, task: Task, now: float) -> bool:
+        """A task that is simply long gets a further run only each time its age doubles."""
+        ages = [now - run.assigned for run in task.runs]
+        return len(ages) < _RUNS_PER_TASK or 2 * ages[-1] > ages[0] > _SCOUT_SECONDS
+
+    def _choose_scout(self, now: float) -> None:
+        """Until one task of a stage ends, a stuck host looks like a long task. One backup tells."""
+        self._scouted = None
+        for run in self.runs:
+            blind = run.started is not None and run.task.id.stage not in self.pace.usual
+            if blind and all(
+                now - (r.saved or r.assigned) > max(self._scout_age, (now - r.assigned) / 4)
+                for r in run.task.runs
+            ):
+                self._scouted = run.task
+                break
 
     def _remaining(self, run: Run, now: float) -> float:
         seconds = self.pace.remaining(run, now)

@@ -17,7 +17,7 @@ class Pace:
     def __init__(self) -> None:
         self._samples: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
         self.usual: dict[int, float] = {}
-        """For each stage, the median seconds from the start of a run to its receipt, at slowness 1."""
+        """For each stage, the median seconds from a run's start to its receipt, at slowness 1."""
         self._spread = 0.0  # how much hosts differ, as a share of the usual time
         self.capacity = 1.0
         """The crew's slots, counted by their speed."""
@@ -26,9 +26,9 @@ class Pace:
 
     def observe(self, run: Run, now: float, *, finished: bool) -> None:
         """A run that was cut short shows only that its host is at least that slow."""
-        if run.started is None or run.adopted:
+        if run.started is None or run.adopted or run.head_start:
             return
-        stage, seconds = run.task.id.stage, now - run.started + run.head_start
+        stage, seconds = run.task.id.stage, now - run.started
         record, usual = run.host.record, self.usual.get(stage)
         known_slowness = record.slowness
         if usual is not None and (finished or seconds > usual * record.slowness):

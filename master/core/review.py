@@ -18,7 +18,13 @@ def review(job: "RunningJob", task: Task) -> None:
     ready = ledger.inputs_certified(task)
     if ready and task.stale:
         _bind_to_inputs(job, task)
-    standing = task.tally.standing(job.record.quorum, arbiter=bool(job.crew.arbiters))
+    quorum, votes = job.record.quorum, task.tally.votes
+    if votes and votes[0].outcome.failed and len(job.crew.voters) > 1:
+        quorum = max(quorum, 2)  # even an unchecked job does not end on one broken host's word
+    if not votes and task.runs:
+        # With their candidate struck out, whoever ran it next would know the checkers.
+        job.cancel([run for run in task.runs if run.drawn])
+    standing = task.tally.standing(quorum, arbiter=bool(job.crew.arbiters))
     if not task.disputed and task.tally.disputed:
         task.disputed = True
         job.record.disputes += 1
@@ -66,10 +72,11 @@ def _bind_to_inputs(job: "RunningJob", task: Task) -> None:
 
 def _judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
     for vote in task.tally.losers(winner):
-        # A failure forges nothing, and a shared vote does not say which of its owners lied.
+        # A failure forges nothing, and a resumed run may have been misled by its checkpoint.
         if vote.outcome.failed or vote.partners:
             task.tally.void(vote.owner)
             job.outbox.append(StrikeVotes(job.spec.id, vote.owner, task.id))
+            job.checkpoints.barred.update(vote.partners)
             for host in [] if vote.partners else list(job.crew.voters.get(vote.owner, ())):
                 job.strike(host, "it failed tasks that succeed elsewhere")
         else:
@@ -106,11 +113,9 @@ def _queue_checks(job: "RunningJob", task: Task, standing: Standing) -> None:
     wanted = standing.checks_missing + min(task.spare_checks, len(checking))
     missing = max(0, wanted - len(checking))
     # A draw stands while its owner is online: nobody can cause another by waiting.
-    taken = {*task.tally.owners, *(run.host.owner for run in task.runs)}
+    taken = job.barred_from_checking(task)
     task.drawn = [o for o in task.drawn if o in crew.voters and o not in taken][:missing]
     taken.update(task.drawn)
-    if task.too_big_for:
-        taken |= {owner for owner, hosts in crew.voters.items() if not any(map(task.suits, hosts))}
     more = None if standing.needs_arbiter else crew.draw(missing - len(task.drawn), taken)
     if more is None and len(checking) >= standing.checks_missing and not standing.needs_arbiter:
         more = []  # only a backup was wanted

@@ -71,9 +71,10 @@ class Run:
     assigned: float
     started: float | None = None  # None while it waits for a slot
     head_start: float = 0.0  # seconds of work in the checkpoint that it resumed
-    partners: tuple[str, ...] = ()  # other owners, who made that checkpoint
+    partners: tuple[str, ...] = ()  # the strangers that it and that checkpoint rest on
     rivals: list[Outcome] = field(default_factory=list)  # that a trusted run compares with its own
     adopted: bool = False  # it began before its host's present connection
+    saved: float | None = None  # when its last checkpoint came
     asked_at: float = 0.0  # how late it was when its host was last pinged
 
 
@@ -120,6 +121,3 @@ class Lanes:
 
     def total(self, kind: For) -> int:
         return self._totals[kind]
-
-    def lengths(self, kind: For) -> dict[str, int]:
-        return {name: len(lane) for name, lane in self._lanes[kind].items()}

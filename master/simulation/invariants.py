@@ -29,7 +29,7 @@ def check_assignment(scheduler: Scheduler, host: Host, assign: Assign) -> None:
         require(task.tally.votes, "a check comes after the first receipt")
         require(host.owner not in task.tally.owners, "a checker is another owner")
     if run.drawn or host.trusted:
-        require(not run.partners, "a check never rests on a stranger's checkpoint")
+        require({*run.partners} <= {host.owner}, "a check never rests on a stranger's checkpoint")
 
 
 def check_host(host: Host) -> None:
@@ -45,6 +45,8 @@ def check_task(job: RunningJob, task: Task) -> None:
     if not task.winner and ledger.inputs_certified(task) and not ledger.lost_inputs(task):
         waits = any(kind is not For.BACKUP for kind, _ in task.lanes)
         require(task.runs or waits or job.failure, "an open task is running or queued")
+    for owner in (name for kind, name in task.lanes if kind is For.OWNER):
+        require(any(map(task.suits, job.crew.voters.get(owner, ()))), "a drawn owner can check")
     if task.winner and task.id.stage > MAP_STAGE and ledger.inputs_certified(task):
         require(ledger.spec(task).digest() == task.digest, "a result rests on certified inputs")
     if task.winner and not any(vote.trusted for vote in task.tally.votes):

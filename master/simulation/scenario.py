@@ -48,7 +48,7 @@ class Scenario:
         rng, outages, at = Random(f"{self.seed} pool"), [], -_BEFORE
         while (at := at + rng.expovariate(1 / _OUTAGE_EVERY)) < HORIZON:
             outages.append((at, at + _OUTAGE_LASTS))
-        return [self._desktop(number, rng, outages) for number in range(self.hosts)]
+        return [TRUSTED, *(self._desktop(number, rng, outages) for number in range(self.hosts))]
 
     def _desktop(self, number: int, rng: Random, outages: list[tuple[float, float]]) -> "Desktop":
         uplink = self.uplink * rng.lognormvariate(0, _LINK_SIGMA)
@@ -93,3 +93,6 @@ class Desktop:
             seconds -= self.next_change(start) - start if self.is_up(start) else 0
             start = self.next_change(start)
         return start + seconds
+
+
+TRUSTED = Desktop("master-slots", 1.0, 1e9, 1e9, False, [])

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from bitdew.data.names import DataChunk, part_of, whole
+from bitdew.errors import BitdewError
 from bitdew.jobs.spec import MAP_STAGE, Checkpoint, Code, JobSpec, Plan, Split, Submission
 from bitdew.wire import messages as m
 from bitdew.wire.api import JobState, JobStatus
@@ -17,7 +18,7 @@ from master.core.instructions import Finish, Probe, Send
 from master.core.scheduler import Scheduler
 from master.core.tasks import Task
 from master.simulation import invariants
-from master.simulation.scenario import FOLD_BYTES_PER_SECOND, HORIZON, Desktop, Scenario
+from master.simulation.scenario import FOLD_BYTES_PER_SECOND, HORIZON, TRUSTED, Desktop, Scenario
 
 _JOB = "simulated"
 _LEASE_SECONDS = 30.0
@@ -25,7 +26,6 @@ _LATENCY_SECONDS = 0.05
 _SILENT_SHARE = 0.5  # of departures, which close no socket
 _TURNS_PER_TASK = 200
 _CHECKPOINT_LAG = 0.05  # the mean share of a run's work that its last checkpoint lacks
-_TRUSTED = Desktop("master-slots", 1.0, 1e9, 1e9, False, [])
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class World:
         self._work = scenario.task_work()
         self._scheduler = Scheduler(Random(f"{scenario.seed} master"), bytes(32))
         self._placement = self._scheduler.placement
-        self._agents = {desktop.name: _Agent(desktop) for desktop in [_TRUSTED, *desktops]}
+        self._agents = {desktop.name: _Agent(desktop) for desktop in desktops}
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = count()
         self._touched: dict[Task, None] = {}
@@ -69,7 +69,10 @@ class World:
         job = self._scheduler.submit(*self._submission(), self._now)
         turn = self._scenario.task_seconds / _TURNS_PER_TASK
         while not self._finished:
-            invariants.require(self._now < HORIZON, "the job ends within ten days")
+            if self._now > HORIZON:
+                raise BitdewError(
+                    "the job does not end within ten days, which is all that is simulated"
+                )
             end = self._now + turn
             while self._events and self._events[0][0] <= end:
                 self._now, _, action, arguments = heapq.heappop(self._events)
@@ -115,7 +118,7 @@ class World:
                 return
 
     def _deliver(self, to: str, message: m.Message) -> None:
-        agent = self._agents[_TRUSTED.name if to == MASTER else to]
+        agent = self._agents[TRUSTED.name if to == MASTER else to]
         if isinstance(message, m.Assign) and agent.host:
             invariants.check_assignment(self._scheduler, agent.host, message)
             invariants.check_host(agent.host)
@@ -155,7 +158,7 @@ class World:
 
     def _connect(self, agent: _Agent) -> None:
         self._notice(agent, agent.host)
-        name, own = agent.desktop.name, agent.desktop is _TRUSTED
+        name, own = agent.desktop.name, agent.desktop is TRUSTED
         host = Host(name, MASTER if own else name, 1, (3, 11), trusted=own, own=own, reserved=own)
         agent.host, agent.awake = host, True
         self._scheduler.host_up(host)
@@ -223,7 +226,7 @@ class World:
         largest = max(absent, key=lambda chunk: chunk.size)
         holders = self._placement.holders(whole(largest.id))
         uplink = self._agents.get(
-            holders[-1] if holders else "", self._agents[_TRUSTED.name]
+            holders[-1] if holders else "", self._agents[TRUSTED.name]
         ).desktop.uplink
         downloading = sum(map(self._size, absent)) / agent.desktop.downlink
         return _LATENCY_SECONDS + max(downloading, self._size(largest) / uplink)

@@ -5,7 +5,7 @@ import math
 from collections import deque
 
 from bitdew.jobs.spec import Certify
-from master.simulation.scenario import FOLD_BYTES_PER_SECOND, Desktop, Scenario
+from master.simulation.scenario import FOLD_BYTES_PER_SECOND, TRUSTED, Desktop, Scenario
 
 
 def _copies(scenario: Scenario) -> int:
@@ -17,8 +17,10 @@ def lower_bound(scenario: Scenario, desktops: list[Desktop]) -> float:
 
     Transfers, folds, lost work and the indivisibility of tasks all count as free.
     """
-    left = _copies(scenario) * sum(scenario.task_work())
-    speed, now = sum(desktop.speed for desktop in desktops if desktop.is_up(0)), 0.0
+    left, now = _copies(scenario) * sum(scenario.task_work()), 0.0
+    speed = sum(desktop.speed for desktop in desktops if desktop.is_up(0))
+    if TRUSTED in desktops[:1]:
+        speed += TRUSTED.speed * (_copies(scenario) - 1)  # its one run is as good as a quorum
     changes = sorted(
         (when, desktop.speed if index % 2 else -desktop.speed)
         for desktop in desktops

@@ -10,7 +10,7 @@ from master.core.hosts import MASTER
 from support.model import Model, truth
 
 
-def play(model, slowness):
+def play(model, slowness, before=lambda host, task: None):
     """Runs on the model's clock: a task takes a second times its host's slowness."""
     began = {}
     while not model.finished:
@@ -18,6 +18,7 @@ def play(model, slowness):
             if run in model.pending and host.runs[run].started is not None:
                 began.setdefault(run, model.now)
                 if model.now - began[run] >= slowness.get(host.name, 1) - 1e-6:
+                    before(*model.pending[run])
                     model.complete(run)
         model.now += 0.1
         model.act()
@@ -40,6 +41,7 @@ def carried(model, run):
 
 def save(model, run, seconds=5.0):
     host, _ = model.pending[run]
+    model.now += seconds
     checkpoint = Checkpoint((DataChunk.of(f"{run} {seconds}".encode()),), seconds)
     model.scheduler.saved(host, run, checkpoint, model.now)
     model.act()
@@ -204,3 +206,70 @@ def test_a_task_that_needs_more_memory_moves_to_a_host_that_has_it():
     model.host("big", memory=200)
     model.run()
     assert model.status("j").state == "done"
+
+
+def test_a_host_that_takes_everything_and_returns_nothing_does_not_hang_the_job():
+    model = timed_pool(1, slots=8)
+    model.submit("j", 8, 1, 8)
+    for name in "abc":
+        model.host(name)
+    assert play(model, {"h0": 10_000})[0] < 60
+
+
+def test_speed_does_not_help_a_coalition_to_check_itself():
+    wrong = 0
+    for seed in range(60):
+        model = Model(seed)
+        model.step_seconds = 0
+        for number in range(10):
+            model.host(f"h{number}")
+        job, lied = model.submit("j", 60), []
+
+        def lie_once(host, task, model=model, job=job, lied=lied):
+            first = not job.ledger.tasks[task.id].tally.votes
+            if host.name in ("h0", "h1") and not lied and first and task.id.number >= 50:
+                lied.append(task.id)
+            model.liars = {"h0", "h1"} if task.id in lied else set()
+
+        model.host("own", MASTER, trusted=True, own=True, reserved=True)
+        play(model, {"h0": 0.1, "h1": 0.1, "own": 5}, lie_once)
+        wrong += model.finished["j"][1] != truth("j", 60)
+    assert 0 < wrong <= 14  # a fair draw gives one in nine
+
+
+def test_checks_go_only_to_owners_with_the_memory_for_them():
+    model = timed_pool(3, memory=100)
+    for name in "abc":
+        model.host(name, memory=200)
+    model.submit("j", 12)
+    model.step_seconds = 1
+    while model.pending:
+        run = model.rng.choice(list(model.pending))
+        if model.pending[run][0].memory < 200:
+            model.scheduler.abandon(model.pending.pop(run)[0], run, Excuse.MEMORY, "MemoryError")
+            model.act()
+        else:
+            model.complete(run)
+    assert model.status("j").state == "done"
+
+
+def test_an_owner_misled_by_their_own_checkpoint_is_not_expelled():
+    model = timed_pool(1)
+    model.submit("j", 1)
+    ((run, (host, _)),) = model.pending.items()
+    save(model, run)
+    model.lose(host)
+    model.liars = {model.host("h0").owner}
+    model.run()
+    model.host("own", MASTER, trusted=True, own=True, reserved=True)
+    model.run()
+    assert model.finished["j"][1] == truth("j", 1) and not model.status("j").expelled
+
+
+def test_one_broken_host_does_not_fail_an_unchecked_job():
+    model = timed_pool(4)
+    model.submit("j", 20, certify=Certify.OFF)
+    while model.pending:
+        run = min(model.pending)
+        model.complete(run, Outcome(failure="boom") if model.pending[run][0].name == "h0" else None)
+    assert model.finished["j"][1] == truth("j", 20)

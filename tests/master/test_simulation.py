@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bitdew.jobs.spec import Certify
-from master.core.dispatch import Dispatcher
+from master.core.job import RunningJob
 from master.simulation import yardsticks
 from master.simulation.invariants import Violation
 from master.simulation.scenario import Desktop, Scenario
@@ -37,9 +37,9 @@ def test_lies_get_through_without_checks():
 
 
 def test_a_broken_scheduler_is_caught(monkeypatch):
-    monkeypatch.setattr(Dispatcher, "remove", lambda self, host: None)
-    with pytest.raises((Violation, KeyError)):
-        simulate(task_seconds=1800)
+    monkeypatch.setattr(RunningJob, "barred_from_checking", lambda self, task: set())
+    with pytest.raises(Violation, match="a checker is another owner"):
+        simulate()
 
 
 def test_the_yardsticks_on_a_pool_that_can_be_worked_out_by_hand():

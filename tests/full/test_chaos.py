@@ -2,10 +2,12 @@ import os
 import shutil
 import time
 
+import numpy
 import pytest
 
-from bitdew import Job
+from bitdew import Job, task
 from support import chaos, until
+from support.cluster import VOLUNTEER
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 
@@ -34,3 +36,27 @@ def test_a_minute_of_work_destroyed_at_fifty_seconds_is_not_begun_again(cluster)
     assert dict(handle.result(120)) == {"seconds": 60}
     print(f"finished {time.monotonic() - destroyed:.1f} s after the host was destroyed")
     assert len(list(folder.glob("bob-*"))) <= 16
+
+
+def test_a_full_disk_moves_the_task_and_blames_nobody(cluster):
+    if os.geteuid():
+        pytest.skip("mounting a small disk needs root")
+    cluster.serve(slots=0)
+    home = cluster.folder / "cramped"
+    home.mkdir()
+    script = 'mount -t tmpfs -o size=3m none "$0" && exec "$@"'
+    argv = ["unshare", "-m", "sh", "-c", script, home, *VOLUNTEER, "run", "--slots", 1]
+    env = {"BITDEW_VOLUNTEER_HOME": str(home)}
+    cramped = cluster.start([*argv, "--invite", cluster.invite("ada")], home, env)
+
+    def hungry(n):
+        numpy.save(task.scratch / "big", numpy.zeros(1_000_000))  # its error has no errno
+        yield n, n
+
+    handle = cluster.grid.submit(Job(hungry, skip_bad=4), range(4))
+    until(lambda: str(home) in (handle.status().waiting or ""))
+    for name in "bob", "cyd":
+        cluster.volunteer(name)
+    result = handle.result(60)
+    assert dict(result) == {n: n for n in range(4)} and not result.status.expelled
+    assert shutil.disk_usage(f"/proc/{cramped.process.pid}/root{home}").used < 1_000_000

@@ -91,7 +91,7 @@ class Cluster:
         operator = self.home / "operator.json"
         operator.unlink(missing_ok=True)
         argv = [*program, "serve", "--listen", listen, "--slots", slots, *options]
-        self.master = self._start(argv, self.home, {"BITDEW_HOME": str(self.home)})
+        self.master = self.start(argv, self.home, {"BITDEW_HOME": str(self.home)})
         until(lambda: operator.exists() or self.master.process.poll() is not None)
         assert operator.exists(), self.master.said()
         self.login = credentials.load(operator, credentials.Login)
@@ -119,7 +119,7 @@ class Cluster:
         joined = self.join(self.invite(owner, trusted=trusted), name, prefix=prefix, env=env)
         argv = [*prefix, *program, "run", "--slots", "1", "--always", *options]
         home = self.folder / name
-        agent = self._start(argv, home, {"BITDEW_VOLUNTEER_HOME": str(home), **(env or {})})
+        agent = self.start(argv, home, {"BITDEW_VOLUNTEER_HOME": str(home), **(env or {})})
         agent.name = joined.errors.split(" as ")[1].split(". ")[0]
         until(lambda: self.host(agent).state == "online" or agent.process.poll() is not None)
         assert agent.process.poll() is None, agent.said()
@@ -160,7 +160,7 @@ class Cluster:
         # An exception in a reactor callback is only logged, and would fail no test by itself.
         assert not any("Traceback" in daemon.said() for daemon in self._daemons)
 
-    def _start(self, argv, home, env):
+    def start(self, argv, home, env):
         daemon = Daemon(argv, home, env, self.folder / f"{home.name}.log")
         self._daemons.append(daemon)
         return daemon

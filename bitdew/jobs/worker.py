@@ -77,8 +77,8 @@ class Worker:
                 outcome = execution.run(self._home / orders.OUTPUT_FILE)
         except Exception as error:
             cause = error if isinstance(error, BitdewError) else f"{type(error).__name__}: {error}"
-            if isinstance(error, OSError) and error.errno and not error.filename:
-                cause = f"{self._home}: {error.strerror}"  # a failed write names no file
+            if isinstance(error, OSError) and not error.filename:
+                cause = f"{self._home}: {error.strerror or error}"  # a failed write names no file
             declined = printable(str(cause).replace(f"{self._code}{os.sep}", ""))
             return Answer(declined=declined, out_of_memory=is_out_of_memory(error))
         finally:

@@ -11,10 +11,10 @@ from master.core.tasks import Run, Task
 
 _LOOKS_PER_TASK = 8
 _SHORTEST_PAUSE = 0.05
-_LONGEST_PAUSE = 30.0
+_LONGEST_PAUSE = 20.0
 _BLIND_PAUSE = 0.25
 _GAIN_SECONDS = 0.1  # less than this is not worth a run
-_GAIN_SHARE = 1.25
+_GAIN_SHARE = 1.05
 _TAIL_TASKS = 1.25
 _RUNS_PER_TASK = 3
 _OUTLIER = 4

@@ -16,12 +16,19 @@ from support.cluster import pairs
 )
 def test_a_job_that_disagrees_with_itself_stops_and_blames_nobody(cluster, value):
     job = cluster.job_file(f"""
-        import random
-        shared = random.Random(1)
-        job = Job(lambda n: [(n, {value})])
+        import os, pathlib, random, time
+        shared, marks = random.Random(1), pathlib.Path({str(cluster.folder)!r})
+        def draw(n):
+            # The trusted slot holds back, or it could finish before there is anything to check.
+            if "STRANGER" in os.environ:
+                (marks / f"mark-{{n}}").touch()
+            while "STRANGER" not in os.environ and len(list(marks.glob("mark-*"))) < 8:
+                time.sleep(0.01)
+            return [(n, {value})]
+        job = Job(draw)
     """)
     cluster.serve()
-    cluster.volunteer("ada")
+    cluster.volunteer("ada", "--env", "STRANGER=1")
     done = cluster.bitdew("submit", job, "--range", 40, check=False)
     assert done.returncode == 1 and "Seed random numbers" in done.errors
     assert cluster.json("jobs")[0]["expelled"] == []

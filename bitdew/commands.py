@@ -89,3 +89,8 @@ def run(group: click.Group, name: str) -> None:
             f"{name}: {error.filename}: {error.strerror}" if error.filename else f"{name}: {error}"
         )
     sys.exit(1)
+
+
+no_sandbox_option = click.option(
+    "--no-sandbox", is_flag=True, help="Let tasks do whatever this user may do."
+)

@@ -16,12 +16,12 @@ _STOP_SECONDS = 10
 class LocalAgent:
     """Starts at once, so that its imports overlap the master's, and is told later where to dial."""
 
-    def __init__(self, name: str, home: Path, slots: int, env: dict[str, str]) -> None:
+    def __init__(self, name: str, home: Path, slots: int, options: list[str]) -> None:
         self.name = name
         self.slots = slots
         self._command = [
             *(sys.executable, "-P", "-m", "volunteer", "attach", str(home), f"--slots={slots}"),
-            *(f"--env={key}={value}" for key, value in env.items()),
+            *options,
         ]
         self._membership: Membership | None = None
         self._process = self._spawn()
@@ -60,11 +60,15 @@ class LocalAgent:
 
 
 @contextmanager
-def running(home: Path, slots: dict[str, int], env: dict[str, str]) -> Iterator[list[LocalAgent]]:
+def running(
+    home: Path, slots: dict[str, int], env: dict[str, str], *, sandbox: bool
+) -> Iterator[list[LocalAgent]]:
+    options = [f"--env={key}={value}" for key, value in env.items()]
+    options += [] if sandbox else ["--no-sandbox"]
     with ExitStack() as waits, ExitStack() as dismissals:
         agents = []
         for name, count in slots.items():
-            agent = LocalAgent(name, home / "agents" / name, count, env)
+            agent = LocalAgent(name, home / "agents" / name, count, options)
             waits.callback(agent.wait)
             dismissals.callback(agent.dismiss)
             agents.append(agent)

@@ -29,6 +29,10 @@ from master.introductions import Contact
 
 _PROOF_SECONDS = 60
 _PROBE_STEPS = 5
+_CLONED = (
+    "another agent connected with this host's key; if its folder was copied to a second machine, "
+    "let each join by itself"
+)
 
 log = Logger()
 
@@ -193,7 +197,7 @@ class Session(Link):
             self.drop(f"{why}: ask for a new invite", final=True)
             return
         if earlier := self._hub.sessions.get(member.name):
-            earlier.drop("another agent connected with this host's key", final=True)
+            earlier.drop(_CLONED, final=True)
         self._key = hello.key
         self.host = Host(
             member.name,
@@ -205,6 +209,7 @@ class Session(Link):
             reserved=member.reserved,
             uptime=max(member.uptime, 0.01),
             memory=hello.memory,
+            platform=hello.platform,
             briefed=False,
         )
         self.greet(self._lease)
@@ -225,7 +230,7 @@ class Session(Link):
         except (ValueError, RecursionError) as error:
             raise ProtocolError(f"bad receipt: {error}") from None
         for job in {host.runs[claim.run].job for claim in claims if claim.run in host.runs}:
-            self._hub.journal.add_receipt(job, self._key, report.receipt)
+            self._hub.journal.add_receipt(job, host, self._key, report.receipt)
         for claim in claims:
             if not claim.outcome.failed and not is_valid(claim.outcome.output):
                 raise ProtocolError("a claim names no output")

@@ -32,8 +32,8 @@ class Agent:
         self.options = options
         self.store = Store(Path(membership.store) if membership.store else home / "store")
         self.keeper = Keeper(self.store, options.disk, shared=membership.store is not None)
-        self.pool = ProcessPool(reactor, home / "tasks", options.slots, options.env, options.memory)
-        self._runner = Runner(self.store, self.keeper.gatherer, self.pool, options.slots)
+        self.pool = ProcessPool(reactor, home / "tasks", options)
+        self._runner = Runner(self.store, self.keeper.gatherer, self.pool)
         self._slices = self.keeper.slices
         self._link: Link | None = None
         self._jobs: dict[str, JobSpec] = {}

@@ -59,6 +59,7 @@ def join(invite: str, replace: bool) -> None:
 @_slots
 @commands.env_option
 @click.option("--always", is_flag=True, help="Work whether or not the machine is in use.")
+@commands.no_sandbox_option
 @click.option("--no-listen", is_flag=True, help="Only dial out; let no peer dial in.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port for peers.")
 @click.option(
@@ -80,6 +81,7 @@ def run(
     slots: int,
     env: dict[str, str],
     always: bool,
+    no_sandbox: bool,
     no_listen: bool,
     port: int,
     memory: int | None,
@@ -100,7 +102,17 @@ def run(
         raise BitdewError("this machine has not joined a grid: run `bitdew-volunteer join INVITE`")
     _work(
         home,
-        Options(slots, env, not no_listen, port, not no_relay, disk, allow_source, memory),
+        Options(
+            slots,
+            env,
+            not no_listen,
+            port,
+            not no_relay,
+            disk,
+            allow_source,
+            memory,
+            not no_sandbox,
+        ),
         path,
     )
 
@@ -109,9 +121,10 @@ def run(
 @click.argument("home", type=Path)
 @_slots
 @commands.env_option
-def attach(home: Path, slots: int, env: dict[str, str]) -> None:
+@commands.no_sandbox_option
+def attach(home: Path, slots: int, env: dict[str, str], no_sandbox: bool) -> None:
     """Work for the master that started this process, and end with it."""
-    _work(home, Options(slots, env), None)
+    _work(home, Options(slots, env, sandbox=not no_sandbox), None)
 
 
 def _work(home: Path, options: Options, membership_file: Path | None) -> None:

@@ -23,6 +23,7 @@ from bitdew.wire import tls
 from bitdew.wire.addresses import Address
 from bitdew.wire.transfers import Export, Link
 from certify.keys import Purpose
+from volunteer import platforms
 from volunteer.agent import Agent
 from volunteer.fetching import Fetcher
 from volunteer.options import physical_memory
@@ -71,6 +72,7 @@ class MasterLink(Link):
                 python,
                 door,
                 agent.options.memory or physical_memory(),
+                platforms.family(),
             )
         )
 

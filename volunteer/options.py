@@ -15,6 +15,7 @@ class Options:
     disk: int | None = None
     source_networks: tuple[IPv4Network | IPv6Network, ...] = ()
     memory: int | None = None  # for each slot
+    sandbox: bool = True
 
 
 def physical_memory() -> int:

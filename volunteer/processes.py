@@ -19,6 +19,7 @@ from bitdew import limits
 from bitdew.jobs import orders, suspects
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import Checkpoint
+from volunteer.options import Options
 
 # Tasks inherit nothing. These make their results the same on every host.
 _FIXED_ENVIRONMENT = {
@@ -184,15 +185,13 @@ class TaskProcess(ProcessProtocol):
 
 
 class ProcessPool:
-    def __init__(
-        self, reactor: Any, folder: Path, slots: int, env: dict[str, str], memory: int | None = None
-    ) -> None:
+    def __init__(self, reactor: Any, folder: Path, options: Options) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         self.reactor = reactor
         self._folder = folder
-        self._slots = slots
-        self._env = env
-        self.memory = memory
+        self.slots = options.slots
+        self._env = options.env
+        self.memory = options.memory
         self._idle: list[TaskProcess] = []
         self._all: set[TaskProcess] = set()
         self._closed = False
@@ -209,7 +208,7 @@ class ProcessPool:
                         self._refill = self.reactor.callLater(_REFILL_SECONDS, self._warm_up)
                     return process
         # Two jobs that share the slots should not restart a process at every turn.
-        if len(self._all) >= 2 * self._slots and self._idle:
+        if len(self._all) >= 2 * self.slots and self._idle:
             self._idle.pop(0).kill()
         return self._spawn()
 
@@ -234,7 +233,7 @@ class ProcessPool:
     def _warm_up(self) -> None:
         """Have an unused process for each slot, so that the next job starts at once."""
         self._idle = [process for process in self._idle if process.alive]
-        missing = 0 if self._closed else self._slots - sum(p.job is None for p in self._idle)
+        missing = 0 if self._closed else self.slots - sum(p.job is None for p in self._idle)
         with suppress(OSError):  # a task that needs a process will meet this again, and say so
             for _ in range(missing):
                 self._idle.append(self._spawn())

@@ -1,6 +1,7 @@
 """Signs finished runs and sends them, again if the connection or the master was lost."""
 
 from collections import deque
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from bitdew.wire import messages as m
@@ -48,8 +49,11 @@ class Reporter:
         self._sent = deque((e for e in self._sent if e.assign.task.job != job), _KEEP_CLAIMS)
 
     def _flush(self) -> None:
-        while self.link and (batch := self._unsent[:_CLAIMS_PER_REPORT]):
-            del self._unsent[:_CLAIMS_PER_REPORT]
+        while self.link and self._unsent:
+            # A receipt goes into its job's certificate, which must say nothing of other jobs.
+            jobs = groupby(self._unsent[:_CLAIMS_PER_REPORT], lambda entry: entry.assign.task.job)
+            batch = list(next(jobs)[1])
+            del self._unsent[: len(batch)]
             claims = [
                 Claim(a.run, a.task.digest(), f.outcome, f.seconds, f.alike) for a, f, _ in batch
             ]

@@ -48,12 +48,12 @@ class Finished:
 
 
 class Runner:
-    def __init__(self, store: Store, gatherer: Gatherer, pool: ProcessPool, slots: int) -> None:
+    def __init__(self, store: Store, gatherer: Gatherer, pool: ProcessPool) -> None:
         self._store = store
         self._gatherer = gatherer
         self._pool = pool
         self._arbiter = Arbiter(store, gatherer, pool)
-        self._slots = DeferredSemaphore(max(slots, 1))
+        self._slots = DeferredSemaphore(max(pool.slots, 1))
 
     async def run(
         self,

@@ -98,6 +98,7 @@ class Hello(Message):
     python: tuple[int, int]
     door: Door | None = None
     memory: Annotated[int, Meta(ge=0)] = 0  # for each slot
+    platform: Annotated[str, Meta(max_length=100)] = ""  # hosts that differ in it round differently
 
 
 class Have(Message):
@@ -240,7 +241,7 @@ class Assign(Message):
     run: int
     task: TaskSpec
     seal: bytes  # shows the master, after a lost connection or a restart, that it assigned this
-    rivals: list[Outcome]  # what strangers claim; for trusted hosts only
+    rivals: list[Outcome]  # the results in a dispute, for a host that is to compare them
     resume: Checkpoint | None
     partners: tuple[str, ...]
 

@@ -16,6 +16,7 @@ from bitdew.jobs.spec import Submission, TaskId
 from bitdew.wire.api import JobState, JobStatus, LogEntry
 from certify.receipts import Receipt
 from certify.tally import Vote
+from master.core.hosts import Host
 from master.core.instructions import RecordVote, StrikeVotes
 
 _LOG_FULL = f"[the job's log is full at {limits.JOB_LOG_BYTES // limits.MIB} MiB]\n"
@@ -94,8 +95,10 @@ class Journal:
             )
         )
 
-    def add_receipt(self, job: str, key: bytes, receipt: Receipt) -> None:
-        self._insert("receipts", job, key, receipt.payload, receipt.signature)
+    def add_receipt(self, job: str, host: Host, key: bytes, receipt: Receipt) -> None:
+        self._insert(
+            "receipts", job, host.owner, host.trusted, key, receipt.payload, receipt.signature
+        )
 
     def add_log(self, job: str, entry: LogEntry) -> None:
         if self._logged[job] < limits.JOB_LOG_BYTES:

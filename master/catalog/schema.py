@@ -30,7 +30,8 @@ _MIGRATIONS = [
         owner TEXT NOT NULL, trusted INT NOT NULL, vote BLOB NOT NULL
     );
     CREATE TABLE receipts (
-        job TEXT NOT NULL, key BLOB NOT NULL, payload BLOB NOT NULL, signature BLOB NOT NULL
+        job TEXT NOT NULL, owner TEXT NOT NULL, trusted INT NOT NULL,
+        key BLOB NOT NULL, payload BLOB NOT NULL, signature BLOB NOT NULL
     );
     CREATE TABLE logs (
         job TEXT NOT NULL, task TEXT NOT NULL, host TEXT NOT NULL, text TEXT NOT NULL

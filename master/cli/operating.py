@@ -55,6 +55,7 @@ def _operator() -> tuple["Api", "Login"]:
     help="How often one stored chunk on each host is checked.",
 )
 @commands.env_option
+@commands.no_sandbox_option
 @click.option("--volunteers", type=int, default=0, hidden=True)
 @click.option("--temporary", type=Path, hidden=True)
 def serve(
@@ -65,6 +66,7 @@ def serve(
     grace: int,
     spot_check: int,
     env: dict[str, str],
+    no_sandbox: bool,
     volunteers: int,
     temporary: Path | None,
 ) -> None:
@@ -85,8 +87,11 @@ def serve(
         spot_check,
         bool(temporary),
     )
+    sandbox = not (no_sandbox or temporary)  # a private grid runs its own user's code
     try:
-        with local_agents.running(settings.home, settings.local_slots, env) as agents:
+        with local_agents.running(
+            settings.home, settings.local_slots, env, sandbox=sandbox
+        ) as agents:
             from master.serve import serve
 
             serve(settings, agents)

@@ -38,6 +38,7 @@ class Host:
     uptime: float = 1.0  # the share of its time that it has been online
     room: int = 0  # bytes that it could still store
     memory: int = 0  # bytes for each slot
+    platform: str = ""  # its system and CPU family, by its own word
     briefed: bool = True  # it has said which runs it still has
     record: Record = field(default_factory=Record)
     runs: dict[int, "Run"] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Excuse
 from bitdew.wire.transfers import Unavailable
 from certify.receipts import Outcome
+from volunteer.options import Options
 from volunteer.processes import ProcessPool
 from volunteer.runner import CannotRun, Runner
 
@@ -50,8 +51,8 @@ LINES = b"a\nb\nc\nd\ne\n"
 class Host:
     def __init__(self, folder, shared, env, memory):
         self.store, self.shared, self.saved = Store(folder / "store"), shared, []
-        self.pool = ProcessPool(reactor, folder / "tasks", 1, env, memory)
-        self._runner = Runner(self.store, Gatherer(self.store, self._fetch), self.pool, 1)
+        self.pool = ProcessPool(reactor, folder / "tasks", Options(1, env, memory=memory))
+        self._runner = Runner(self.store, Gatherer(self.store, self._fetch), self.pool)
 
     async def _fetch(self, chunk):
         if chunk.id not in self.shared.chunks:

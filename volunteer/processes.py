@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from msgspec import msgpack
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
@@ -20,6 +21,7 @@ from bitdew.jobs import orders, suspects
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import Checkpoint
 from volunteer.options import Options
+from volunteer.slots import Slots
 
 # Tasks inherit nothing. These make their results the same on every host.
 _FIXED_ENVIRONMENT = {
@@ -57,6 +59,7 @@ class TaskProcess(ProcessProtocol):
         self.home = Path(tempfile.mkdtemp(dir=parent))
         self.job: str | None = None
         self.alive = True
+        self.suspended = False
         self.ended: Deferred[None] = Deferred()
         self._received = bytearray()
         self._answer: Deferred[Answer] | None = None
@@ -101,7 +104,8 @@ class TaskProcess(ProcessProtocol):
     def _count_down(self, left: float) -> None:
         """In ticks, so that the time for which the host sleeps does not count."""
         if left > 0:
-            self._timer = self._reactor.callLater(min(left, 1), self._count_down, left - 1)
+            spent = 0 if self.suspended else 1
+            self._timer = self._reactor.callLater(min(left, 1), self._count_down, left - spent)
         elif self._answer and not self._answer.called:
             self.kill()
             self._answer.errback(TimedOut())
@@ -132,6 +136,20 @@ class TaskProcess(ProcessProtocol):
         lines = self.take_log().replace(f"{self.home / 'code'}{os.sep}", "").splitlines()
         ours = (f'  File "{Path(orders.__file__).parent}', '  File "<frozen', "Extension modules")
         return "\n".join(line for line in lines if line and not line.startswith(ours))
+
+    def tree(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            if self.transport.pid is not None:
+                root = psutil.Process(self.transport.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    def set_suspended(self, suspended: bool) -> None:
+        if suspended != self.suspended:
+            self.suspended = suspended
+            for process in self.tree():
+                with suppress(psutil.Error):
+                    process.suspend() if suspended else process.resume()
 
     def kill(self) -> None:
         self.alive = False
@@ -195,6 +213,9 @@ class ProcessPool:
         self._idle: list[TaskProcess] = []
         self._all: set[TaskProcess] = set()
         self._closed = False
+        self._suspended = False
+        self.sandbox_name = "none"
+        self.turns = Slots(max(options.slots, 1))
         self._refill = reactor.callLater(_REFILL_SECONDS, self._warm_up)
         self._warm_up()
 
@@ -214,6 +235,42 @@ class ProcessPool:
 
     def release(self, process: TaskProcess) -> None:
         self._idle.append(process)
+
+    def suspend(self) -> None:
+        """Stop every task, with all that it started, and start no other."""
+        self._set_suspended(True)
+
+    def resume(self) -> None:
+        self._set_suspended(False)
+
+    def apply(self, options: Options) -> None:
+        """Take up new limits. Running tasks finish."""
+        if options.memory != self.memory:
+            self.rest()
+        self.slots, self.memory = options.slots, options.memory
+        self._set_suspended(self._suspended)
+
+    def rest(self) -> None:
+        """End the processes that have no task. The next job warms up others."""
+        if self._refill.active():
+            self._refill.cancel()
+        while self._idle:
+            self._idle.pop().kill()
+
+    def cpu_seconds(self) -> float:
+        """What all tasks have used so far, finished ones included."""
+        times = os.times()
+        total = times.children_user + times.children_system
+        for process in [member for task in self._all for member in task.tree()]:
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
+        return total
+
+    def _set_suspended(self, suspended: bool) -> None:
+        self._suspended = suspended
+        for process in self._all:
+            process.set_suspended(suspended)
+        self.turns.resize(0 if suspended else max(self.slots, 1))
 
     def end_job(self, job: str) -> None:
         for process in [process for process in self._all if process.job == job]:
@@ -241,6 +298,7 @@ class ProcessPool:
     def _spawn(self) -> TaskProcess:
         self._folder.mkdir(parents=True, exist_ok=True)
         process = TaskProcess(self.reactor, self._folder, self._env, self.memory)
+        process.set_suspended(self._suspended)
         self._all.add(process)
         process.ended.addCallback(lambda _: self._all.remove(process))
         return process

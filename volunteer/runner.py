@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
-from twisted.internet.defer import DeferredSemaphore
 
 from bitdew import limits
 from bitdew.errors import printable, shorten
@@ -53,7 +52,7 @@ class Runner:
         self._gatherer = gatherer
         self._pool = pool
         self._arbiter = Arbiter(store, gatherer, pool)
-        self._slots = DeferredSemaphore(max(pool.slots, 1))
+        self._slots = pool.turns
 
     async def run(
         self,

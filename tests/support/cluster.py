@@ -85,12 +85,17 @@ class Cluster:
     def __init__(self, folder: Path):
         self.folder = folder
         self.home = folder / "master"
+        self.sandbox = False  # most tests' jobs leave marks in the test's folder
         self._daemons = []
+
+    def _confinement(self):
+        return [] if self.sandbox else ["--no-sandbox"]
 
     def serve(self, *options, slots=1, listen="127.0.0.1:0", program=BITDEW):
         operator = self.home / "operator.json"
         operator.unlink(missing_ok=True)
         argv = [*program, "serve", "--listen", listen, "--slots", slots, *options]
+        argv += self._confinement()
         self.master = self.start(argv, self.home, {"BITDEW_HOME": str(self.home)})
         until(lambda: operator.exists() or self.master.process.poll() is not None)
         assert operator.exists(), self.master.said()
@@ -113,11 +118,23 @@ class Cluster:
         env = {"BITDEW_VOLUNTEER_HOME": str(self.folder / name), **(env or {})}
         return command([*prefix, *VOLUNTEER, "join", invite], env=env, check=check)
 
-    def volunteer(self, owner, *options, trusted=False, program=VOLUNTEER, prefix=(), env=None):
-        """Join and start an agent, and wait until it is online."""
+    def volunteer(
+        self,
+        owner,
+        *options,
+        trusted=False,
+        program=VOLUNTEER,
+        prefix=(),
+        env=None,
+        always=True,
+        slots=1,
+    ):
+        """Join and start an agent, and wait until it is online. `slots` may be None."""
         name = f"{owner}-{len(self._daemons)}"
         joined = self.join(self.invite(owner, trusted=trusted), name, prefix=prefix, env=env)
-        argv = [*prefix, *program, "run", "--slots", "1", "--always", *options]
+        argv = [*prefix, *program, "run", *self._confinement()]
+        argv += [*(["--always"] if always else []), *([] if slots is None else ["--slots", slots])]
+        argv += options
         home = self.folder / name
         agent = self.start(argv, home, {"BITDEW_VOLUNTEER_HOME": str(home), **(env or {})})
         agent.name = joined.errors.split(" as ")[1].split(". ")[0]

@@ -9,6 +9,7 @@ from nacl.signing import SigningKey, VerifyKey
 class Purpose(Enum):
     HELLO = b"bitdew hello 1\0"
     JOB = b"bitdew job 1\0"
+    CERTIFICATE = b"bitdew certificate 1\0"
     RECEIPT = b"bitdew receipt 1\0"
 
 

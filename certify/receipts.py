@@ -45,7 +45,9 @@ class Claim(Struct, frozen=True, array_like=True):
     outcome: Outcome
     seconds: Annotated[float, Meta(ge=0, le=1e9)]
     alike: Annotated[tuple[Outcome, ...], Meta(max_length=64)] = ()
-    """From a trusted host: others' outcomes that differ from this one only within tolerance."""
+    """Others' outcomes that differ from this one only within tolerance."""
+    computed: bool = True
+    """Otherwise the outcome is another's too, and the host only compared."""
 
 
 class Receipt(Struct, frozen=True, array_like=True):

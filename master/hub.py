@@ -20,6 +20,7 @@ from bitdew.wire.transfers import Unavailable, after
 from certify.keys import Identity
 from master.audits import Audits
 from master.catalog.journal import Journal
+from master.catalog.members import Members
 from master.core.data.holdings import Kind
 from master.core.hosts import MASTER
 from master.core.instructions import (
@@ -37,6 +38,7 @@ from master.core.scheduler import Scheduler
 from master.datasets import Datasets
 from master.introductions import Introductions
 from master.jobs import Jobs
+from master.owners import Owners
 from master.settings import Settings
 
 if TYPE_CHECKING:
@@ -52,16 +54,25 @@ log = Logger()
 
 class Hub:
     def __init__(
-        self, reactor: Any, store: Store, journal: Journal, identity: Identity, settings: Settings
+        self,
+        reactor: Any,
+        store: Store,
+        journal: Journal,
+        members: Members,
+        identity: Identity,
+        settings: Settings,
     ) -> None:
         self.reactor = reactor
         self.store = store
         self.journal = journal
+        self.members = members
         # Nobody must be able to predict who will check a result.
         self.scheduler = Scheduler(
             SystemRandom(), sha256(b"seals" + identity.seed).digest(), settings.grace
         )
         self.placement = self.scheduler.placement
+        self.reputations = self.scheduler.reputations
+        self.owners = Owners(self)
         self.sessions: dict[str, Session] = {}
         self.durable = not settings.temporary
         self.jobs = Jobs(self, identity)

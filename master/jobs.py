@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING
 from msgspec import msgpack, structs
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
+from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from bitdew import limits
+from bitdew.data.names import DataCollection
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Certify, Submission
 from bitdew.store import items
-from bitdew.wire.api import JobState, JobStatus
+from bitdew.wire.api import Certificate, JobState, JobStatus
 from bitdew.wire.messages import OpenJob
 from certify.keys import Identity, Purpose
+from master.certificates.issuing import issue
 from master.core.flow import output_key
 from master.core.hosts import MASTER
 from master.core.instructions import Finish
@@ -43,7 +46,7 @@ class Jobs:
 
     async def submit(self, submission: Submission, submitter: str) -> JobStatus:
         hub = self._hub
-        spec = structs.replace(submission.spec, id=secrets.token_hex(5))
+        spec = structs.replace(submission.spec, id=secrets.token_hex(5), submitter=submitter)
         submission = structs.replace(submission, spec=spec)
         _check_shape(submission)
         chunks = set(submission.chunks)
@@ -68,7 +71,7 @@ class Jobs:
         for status in hub.journal.statuses():
             if status.state is JobState.DONE:
                 output = hub.journal.output(status.id)
-                hub.scheduler.keep_output(status.id, status.submitter, output, hub.now())
+                hub.scheduler.keep_output(hub.journal.spec(status.id), output, hub.now())
             elif status.state is JobState.RUNNING:
                 self._start(hub.journal.submission(status.id), status)
                 for task, digest, vote in hub.journal.votes(status.id):
@@ -91,7 +94,16 @@ class Jobs:
         hub = self._hub
         if running := hub.scheduler.jobs.get(job):
             return hub.scheduler.status(running, hub.now())
-        return self._finishing.get(job) or hub.journal.status(job)
+        status = self._finishing.get(job) or hub.journal.status(job)
+        if status and status.state is JobState.DONE:
+            status.banned_since = hub.owners.book.banned_since(job)
+        return status
+
+    async def certificate(self, status: JobStatus, output: DataCollection) -> Certificate:
+        journal, job = self._hub.journal, status.id
+        evidence = journal.submission(job), journal.final_votes(job), journal.receipts(job)
+        issued: Certificate = await deferToThread(issue, self._identity, status, *evidence, output)
+        return issued
 
     async def wait(self, job: str, seconds: float) -> None:
         """Returns when the job has ended, or the time is up."""
@@ -137,12 +149,14 @@ class Jobs:
         self._stuck = stuck
 
     async def _release(self, finish: Finish) -> None:
-        status = finish.status
+        hub, status = self._hub, finish.status
         while True:
             try:
-                await self._hub.sync(finish.output.chunks if finish.output else ())
-                self._hub.journal.update_job(status, finish.output)
-                self._hub.journal.commit()
+                await hub.sync(finish.output.chunks if finish.output else ())
+                hub.journal.update_job(status, finish.output)
+                hub.journal.close_votes(status.id, finish.reckoning.votes if finish.output else [])
+                hub.owners.enter(status.id, finish.reckoning)
+                hub.journal.commit()
                 break
             except (OSError, sqlite3.OperationalError) as error:
                 self._finishing[status.id].waiting = f"waiting for the master's disk: {error}"
@@ -152,6 +166,7 @@ class Jobs:
         # Removing many files takes a while, so the waiting client is answered first.
         self._hub.reactor.callLater(_TIDY_SECONDS, self._hub.scheduler.release, status.id)
         log.info("job {id} is {state}", id=status.id, state=status.state)
+        hub.reactor.callLater(0, hub.owners.enforce_bans, status.id, status.refuted)
         for waiter in self._waiting.pop(status.id, []):
             waiter.callback(None)
 

@@ -76,7 +76,7 @@ class Master:
         settings, journal = self._settings, Journal(self._db)
         bound = listener.bind(settings.listen)
         near, public = _addresses(bound, settings)
-        hub = Hub(reactor, self._store, journal, self._identity, settings)
+        hub = Hub(reactor, self._store, journal, self._members, self._identity, settings)
         hub.scheduler.enrolled.update(m.name for m in self._members.hosts() if not m.banned)
         hub.datasets.restore()
         hub.jobs.restore()

@@ -22,7 +22,7 @@ from bitdew.errors import BitdewError
 from bitdew.jobs import codec
 from bitdew.jobs.job import Job, check_whole
 from bitdew.jobs.spec import Certify, JobSpec, Submission
-from bitdew.wire.api import HostStatus, JobStatus, PoolStatus
+from bitdew.wire.api import HostStatus, JobStatus, OwnerStatus, PoolStatus
 from certify.tally import MAX_QUORUM
 
 PathLike = str | os.PathLike[str]
@@ -106,7 +106,9 @@ class Grid(Storage):
         """Upload a job and its input, and return without waiting for it to run."""
         chunk_size = check_whole("chunk_size", chunk_size, 1, 1 << 40)
         chunk_records = check_whole("chunk_records", chunk_records, 1, 1 << 56)
-        quorum = check_whole("quorum", quorum, 2 if certify == "vote" else 1, MAX_QUORUM)
+        quorum = check_whole(
+            "quorum", quorum, 2 if certify in ("vote", "adaptive") else 1, MAX_QUORUM
+        )
         replica = check_whole("replica", replica, 0, 1000)
         task_timeout = _check_timeout(task_timeout)
         if certify not in list(Certify):
@@ -155,6 +157,9 @@ class Grid(Storage):
 
     def hosts(self) -> list[HostStatus]:
         return self.api.call("GET", "/hosts", list[HostStatus])
+
+    def owners(self) -> list[OwnerStatus]:
+        return self.api.call("GET", "/owners", list[OwnerStatus])
 
     def _cut(self, job: Job, paths: list[PathLike], chunking: Chunking, keep: Keep) -> Cut:
         names = list(map(_stored_name, paths))

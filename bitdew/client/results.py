@@ -8,6 +8,7 @@ from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from bitdew.client import certificates
 from bitdew.client.formats import FORMATS
 from bitdew.client.inputs import user_path
 from bitdew.client.transport import Transport
@@ -16,7 +17,7 @@ from bitdew.errors import BitdewError
 from bitdew.jobs.blocks import read_blocks
 from bitdew.jobs.keys import Columns
 from bitdew.store.spans import Span
-from bitdew.wire.api import JobStatus
+from bitdew.wire.api import Certificate, JobStatus
 
 
 def check_new_folder(folder: Path) -> None:
@@ -25,6 +26,11 @@ def check_new_folder(folder: Path) -> None:
     parent = next(path for path in folder.absolute().parents if path.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise BitdewError(f"cannot create {folder}: {parent} is not a writable folder")
+
+
+def part_names(output: DataCollection) -> dict[str, DataChunk]:
+    digits = max(5, len(str(len(output.chunks) - 1)))
+    return {f"part-{number:0{digits}}": chunk for number, chunk in enumerate(output.chunks)}
 
 
 class Result:
@@ -57,14 +63,28 @@ class Result:
         formatter, folder = _formatter(format), user_path(folder)
         check_new_folder(folder)
         folder.mkdir(parents=True)
-        digits = max(5, len(str(len(self._output.chunks) - 1)))
         try:
-            for number, chunk in enumerate(self._output.chunks):
-                with (folder / f"part-{number:0{digits}}").open("wb") as file:
+            for name, chunk in part_names(self._output).items():
+                with (folder / name).open("wb") as file:
                     file.writelines(starmap(formatter, self._blocks(chunk)))
             (folder / "_SUCCESS").touch()
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def save_certificate(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `bitdew verify` checks the output against."""
+        path = user_path(path)
+        check_new_folder(path)
+        if self._kept:
+            raise BitdewError("a local grid's certificate has to be saved before the grid closes")
+        route = f"/jobs/{self.status.id}/certificate"
+        issued = self._transport.api.call("GET", route, Certificate)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            certificates.write(path, issued, self._transport.opened)
+        except BaseException:
+            path.unlink(missing_ok=True)
             raise
 
     def outlive_grid(self) -> None:

@@ -16,8 +16,13 @@ MAP_STAGE = 0
 
 class Certify(StrEnum):
     VOTE = "vote"
+    ADAPTIVE = "adaptive"
     TRUSTED = "trusted"
     OFF = "off"
+
+    @property
+    def votes(self) -> bool:
+        return self in (Certify.VOTE, Certify.ADAPTIVE)
 
 
 class CsvLayout(Struct, frozen=True, array_like=True):
@@ -77,6 +82,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """What the master signs and agents run."""
 
     id: str = ""
+    submitter: str = ""  # both are the master's to fill in
     name: Annotated[str, Meta(max_length=200)]
     code: Code
     params: bytes
@@ -106,6 +112,17 @@ class Submission(Struct, frozen=True):
     def chunks(self) -> list[DataChunk]:
         sampled = self.sample.chunks if self.sample else ()
         return [*self.spec.chunks, *sampled, *self.input_chunks]
+
+    def task(self, task: "TaskId", inputs: list[DataChunk]) -> "TaskSpec":
+        """`inputs` are the outputs of the tasks that feed it."""
+        split = None
+        if task.stage == SAMPLE_STAGE:
+            split = self.sample
+        elif task.stage == MAP_STAGE:
+            split = self.splits[task.number]
+        elif task.stage == 1:
+            inputs = [item.slice(task.part) for item in inputs]
+        return TaskSpec(self.spec.id, task, split, tuple(inputs))
 
 
 class TaskId(NamedTuple):

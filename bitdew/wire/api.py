@@ -8,8 +8,9 @@ from msgspec import Meta, Struct
 from bitdew.data.attributes import Attributes
 from bitdew.data.manifests import Manifest
 from bitdew.data.names import DataChunk
-from bitdew.jobs.spec import Certify, JobSpec
+from bitdew.jobs.spec import JobSpec
 from bitdew.wire.addresses import Address
+from certify.tally import Vote
 
 UPLOAD_TYPE = "application/x-bitdew-chunks"
 
@@ -27,6 +28,24 @@ class HostState(StrEnum):
     ONLINE = "online"
     OFFLINE = "offline"
     BANNED = "banned"
+
+
+class Checks(Struct):
+    """How many of an ended job's results stand on what."""
+
+    agreed: int = 0  # a quorum of owners
+    trusted: int = 0  # a run on a trusted slot
+    unchecked: int = 0
+    rounded: int = 0  # of all these, where hosts differed within tolerance
+
+    def count(self, right: list[Vote], ruling: Vote | None) -> None:
+        if ruling:
+            self.trusted += 1
+        elif any(vote.owner != right[0].owner for vote in right):
+            self.agreed += 1
+        else:
+            self.unchecked += 1
+        self.rounded += any(vote.outcome.output != right[0].outcome.output for vote in right)
 
 
 class JobStatus(Struct, kw_only=True):
@@ -48,6 +67,11 @@ class JobStatus(Struct, kw_only=True):
     waiting: str | None = None
     error: str | None = None
     expelled: list[str] = []
+    refuted: list[str] = []  # those of the expelled for whom there is no excuse
+    resumes_strangers: bool = True  # until a result from a stranger's checkpoint loses
+    spot_checks: int = 0
+    checks: Checks | None = None
+    banned_since: dict[str, int] = {}
     counters: dict[str, int] = {}
     skipped: list[tuple[str, str]] = []
 
@@ -59,7 +83,7 @@ class JobStatus(Struct, kw_only=True):
             submitter=submitter,
             state=JobState.RUNNING,
             certify=spec.certify,
-            quorum=spec.quorum if spec.certify is Certify.VOTE else 1,
+            quorum=spec.quorum if spec.certify.votes else 1,
             submitted=submitted,
         )
 
@@ -71,11 +95,30 @@ class HostStatus(Struct):
     trusted: bool
     slots: int
     running: int
+    reason: str = ""  # why it offers no slots just now
+
+
+class OwnerStatus(Struct):
+    name: str
+    banned: bool
+    tasks: int
+    seconds: float
+    clean: int
+    lost: list[str]
+    excused: int
 
 
 class PoolStatus(Struct):
     slots: int
     trusted_slots: int
+
+
+class Certificate(Struct):
+    """The master's signed statement about a job, and the chunks of its code and output."""
+
+    statement: bytes
+    signature: bytes
+    chunks: list[DataChunk]
 
 
 class LogEntry(Struct):
@@ -90,6 +133,7 @@ class InviteRequest(Struct, frozen=True):
     submitter: bool = False
     uses: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
     seconds: Annotated[float, Meta(gt=0)] = 7 * 86400
+    owner_per_host: bool = False
 
 
 class Invited(Struct):

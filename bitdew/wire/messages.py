@@ -244,6 +244,7 @@ class Assign(Message):
     rivals: list[Outcome]  # the results in a dispute, for a host that is to compare them
     resume: Checkpoint | None
     partners: tuple[str, ...]
+    compare_first: bool = False  # if the rivals are all alike, the task need not run
 
 
 class Cancel(Message):

@@ -8,7 +8,7 @@ from bitdew.data.attributes import Attributes
 from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Submission
-from bitdew.wire.api import JobState, JobStatus, LogEntry, Offer
+from bitdew.wire.api import Certificate, JobState, JobStatus, LogEntry, Offer
 from bitdew.wire.transfers import Unavailable
 from master.api.uploads import UploadBody
 from master.api.web import Call, NotFound, Role, route
@@ -97,10 +97,7 @@ class JobCalls:
     @route("GET", "/jobs", Role.SUBMITTER)
     def list_jobs(self, call: Call) -> list[JobStatus]:
         stored = self._hub.journal.statuses(None if call.account == OPERATOR else call.account)
-        return [
-            self.status(call, status.id) if status.state is JobState.RUNNING else status
-            for status in stored
-        ]
+        return [self.status(call, status.id) for status in stored]
 
     @route("GET", "/jobs/*", Role.SUBMITTER)
     def status(self, call: Call, job: str) -> JobStatus:
@@ -122,6 +119,10 @@ class JobCalls:
         if state is not JobState.DONE:
             raise BitdewError(f"job {job} has no output: it is {state}")
         return self._hub.journal.output(job)
+
+    @route("GET", "/jobs/*/certificate", Role.SUBMITTER)
+    async def certificate(self, call: Call, job: str) -> Certificate:
+        return await self._jobs.certificate(self.status(call, job), self.output(call, job))
 
     @route("GET", "/jobs/*/logs", Role.SUBMITTER)
     def logs(self, call: Call, job: str) -> list[LogEntry]:

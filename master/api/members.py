@@ -11,6 +11,7 @@ from bitdew.wire.api import (
     HostStatus,
     Invited,
     InviteRequest,
+    OwnerStatus,
     PoolStatus,
     Redemption,
 )
@@ -49,21 +50,23 @@ class MemberCalls:
 
     @route("POST", "/revocations", Role.OPERATOR)
     def revoke(self, call: Call) -> None:
-        hub, owner = self._hub, owner_name(call.read(str))
-        self._members.revoke(owner)
-        hub.scheduler.revoke(owner)
-        for session in list(hub.sessions.values()):
-            if session.host and session.host.owner == owner:
-                session.drop("its owner was revoked: ask for a new invite", final=True)
-        for member in self._members.hosts():
-            if member.banned:
-                hub.placement.write_off(member.name)
-                hub.scheduler.enrolled.discard(member.name)
-        for job in list(hub.scheduler.jobs.values()):
-            if job.record.submitter == owner:
-                hub.jobs.cancel(job.record.id)
-        hub.act()
-        hub.commit()
+        self._hub.owners.revoke(owner_name(call.read(str)))
+
+    @route("POST", "/pardons", Role.OPERATOR)
+    def pardon(self, call: Call) -> None:
+        self._hub.owners.pardon(owner_name(call.read(str)))
+
+    @route("GET", "/owners", Role.SUBMITTER)
+    def owners(self, call: Call) -> list[OwnerStatus]:
+        reputations, members = self._hub.reputations, self._members.hosts()
+        banned = {member.owner for member in members if member.banned}
+        names = {member.owner for member in members} | reputations.keys()
+        return [
+            OwnerStatus(
+                name, name in banned or r.banned, r.tasks, r.seconds, r.clean, r.lost, r.excused
+            )
+            for name, r in ((name, reputations[name]) for name in sorted(names))
+        ]
 
     @route("GET", "/hosts", Role.SUBMITTER)
     def hosts(self, call: Call) -> list[HostStatus]:
@@ -84,4 +87,5 @@ class MemberCalls:
             member.trusted,
             host.slots if host else member.slots,
             len(host.runs) if host else 0,
+            host.reason if host else "",
         )

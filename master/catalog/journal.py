@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 from sqlite_utils import Database
 
 from bitdew import limits
 from bitdew.data.names import DataCollection
 from bitdew.errors import BitdewError
-from bitdew.jobs.spec import Submission, TaskId
+from bitdew.jobs.spec import JobSpec, Submission, TaskId
 from bitdew.wire.api import JobState, JobStatus, LogEntry
 from certify.receipts import Receipt
 from certify.tally import Vote
@@ -21,6 +21,12 @@ from master.core.instructions import RecordVote, StrikeVotes
 
 _LOG_FULL = f"[the job's log is full at {limits.JOB_LOG_BYTES // limits.MIB} MiB]\n"
 _LOG_ROW_BYTES = 100
+
+
+class _Head(Struct):
+    """The start of a submission, which spares decoding its splits."""
+
+    spec: JobSpec
 
 
 class Journal:
@@ -72,7 +78,7 @@ class Journal:
 
     def forget_job(self, job: str) -> None:
         self._pending.append(("DELETE FROM jobs WHERE id = ?", [job]))
-        for table in "submissions", "votes", "receipts", "logs":
+        for table in "submissions", "votes", "tallies", "reliance", "receipts", "logs":
             self._pending.append((f"DELETE FROM {table} WHERE job = ?", [job]))
 
     def add_vote(self, entry: RecordVote) -> None:
@@ -80,6 +86,11 @@ class Journal:
         self._insert(
             "votes", entry.job, task, entry.digest, vote.owner, vote.trusted, msgpack.encode(vote)
         )
+
+    def close_votes(self, job: str, final: list[tuple[TaskId, list[Vote]]]) -> None:
+        """Keep only the votes on which an ended job's results stand."""
+        self.write("DELETE FROM votes WHERE job = ?", job)
+        self.write("INSERT OR REPLACE INTO tallies VALUES (?, ?)", job, msgpack.encode(final))
 
     def strike_votes(self, strike: StrikeVotes) -> None:
         self._pending.append(
@@ -121,6 +132,10 @@ class Journal:
         ((content,),) = self.read("SELECT submission FROM submissions WHERE job = ?", job)
         return msgpack.decode(content, type=Submission)
 
+    def spec(self, job: str) -> JobSpec:
+        ((content,),) = self.read("SELECT submission FROM submissions WHERE job = ?", job)
+        return msgpack.decode(content, type=_Head).spec
+
     def output(self, job: str) -> DataCollection:
         ((content,),) = self.read("SELECT output FROM jobs WHERE id = ?", job)
         return msgpack.decode(content, type=DataCollection)
@@ -129,6 +144,16 @@ class Journal:
         rows = self.read("SELECT task, digest, vote FROM votes WHERE job = ? ORDER BY rowid", job)
         for task, digest, vote in rows:
             yield msgpack.decode(task, type=TaskId), digest, msgpack.decode(vote, type=Vote)
+
+    def final_votes(self, job: str) -> list[tuple[TaskId, list[Vote]]]:
+        ((content,),) = self.read("SELECT votes FROM tallies WHERE job = ?", job)
+        return msgpack.decode(content, type=list[tuple[TaskId, list[Vote]]])
+
+    def receipts(self, job: str) -> list[tuple[str, bool, bytes, Receipt]]:
+        """Each with its signer's owner, whether that host was trusted, and its key."""
+        query = "SELECT owner, trusted, key, payload, signature FROM receipts WHERE job = ?"
+        rows = self.read(query, job)
+        return [(owner, bool(trusted), key, Receipt(*rest)) for owner, trusted, key, *rest in rows]
 
     def logs(self, job: str) -> list[LogEntry]:
         rows = self.read("SELECT task, host, text FROM logs WHERE job = ? ORDER BY rowid", job)

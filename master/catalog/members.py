@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
@@ -19,6 +20,10 @@ OPERATOR = "operator"
 UPTIME_SECONDS = 300
 _UPTIME_MEMORY = 7 * 86400 / UPTIME_SECONDS
 _OWNER_LENGTH = 64
+_HOSTS = (
+    "SELECT hosts.*, revoked OR (NOT trusted AND coalesce(banned, 0)) AS banned "
+    "FROM hosts LEFT JOIN owners USING (owner)"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Member:
     uptime: float = 1.0
     own: bool = False
     reserved: bool = False
+    revoked: bool = False  # banned by the operator
 
 
 def owner_name(text: str) -> str:
@@ -51,7 +57,13 @@ def _member(row: dict[str, Any]) -> Member:
         row["slots"],
         bool(row["banned"]),
         row["uptime"],
+        revoked=bool(row["revoked"]),
     )
+
+
+def _unused(stem: str, taken: Callable[[str], bool]) -> str:
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if not taken(name))
 
 
 class Members:
@@ -61,6 +73,8 @@ class Members:
     def invite(self, request: InviteRequest, now: float) -> bytes:
         if request.trusted and request.submitter:
             raise BitdewError("--trusted is for hosts; make one invite for each purpose")
+        if request.owner_per_host and (request.trusted or request.submitter):
+            raise BitdewError("--owner-per-host is for hosts that are to check each other")
         secret = secrets.token_bytes(18)
         self._db.table("invites").insert(
             {
@@ -70,6 +84,7 @@ class Members:
                 "submitter": request.submitter,
                 "uses": request.uses,
                 "expires": now + request.seconds,
+                "owner_per_host": request.owner_per_host,
             }
         )
         return secret
@@ -79,14 +94,18 @@ class Members:
             invite = self._redeem(secret, now, submitter=False)
             if self.host(key):
                 raise BitdewError("a host with this key has already joined")
-            stem = f"{invite['owner']}/{re.sub(r'[^A-Za-z0-9._-]', '', machine)[:40] or 'host'}"
-            taken = {row["name"] for row in self._rows("hosts", "owner", invite["owner"])}
-            names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-            name = next(name for name in names if name not in taken)
+            machine = re.sub(r"[^A-Za-z0-9._-]", "", machine)[:40] or "host"
+            owner, trusted = invite["owner"], bool(invite["trusted"])
+            if invite["owner_per_host"]:
+                stem = f"{owner[: _OWNER_LENGTH - 48]}-{machine.lower()}"
+                owner = _unused(stem, self._is_owner)
+            elif not trusted and any(row["banned"] for row in self._rows("owners", "owner", owner)):
+                raise BitdewError(f"{owner} is banned: ask the operator for a pardon")
+            name = _unused(f"{owner}/{machine}", lambda n: bool(self._rows("hosts", "name", n)))
             self._db.table("hosts").insert(
-                {"key": key, "name": name, "owner": invite["owner"], "trusted": invite["trusted"]}
+                {"key": key, "name": name, "owner": owner, "trusted": trusted}
             )
-        return Member(name, invite["owner"], bool(invite["trusted"]))
+        return Member(name, owner, trusted)
 
     def login(self, secret: bytes, now: float) -> tuple[str, str]:
         """The owner and their new token."""
@@ -103,10 +122,22 @@ class Members:
         return rows[0]["owner"] if rows else None
 
     def host(self, key: bytes) -> Member | None:
-        return next(map(_member, self._rows("hosts", "key", key)), None)
+        return next(map(_member, self._db.query(f"{_HOSTS} WHERE key = ?", [key])), None)
 
-    def hosts(self) -> list[Member]:
-        return list(map(_member, self._db.query("SELECT * FROM hosts ORDER BY name")))
+    def hosts(self, owner: str | None = None) -> list[Member]:
+        query = f"{_HOSTS} WHERE owner = coalesce(?, owner) ORDER BY name"
+        return list(map(_member, self._db.query(query, [owner])))
+
+    def remove(self, name: str) -> None:
+        """Forget a host for good. That it was revoked stays on record."""
+        with self._db.atomic():
+            self._db.execute("DELETE FROM hosts WHERE name = ? AND NOT revoked", [name])
+
+    def reinstate(self, owner: str) -> bool:
+        """Let revoked hosts in again; says whether there were any."""
+        with self._db.atomic():
+            statement = "UPDATE hosts SET revoked = 0 WHERE owner = ? AND revoked"
+            return bool(self._db.execute(statement, [owner]).rowcount)
 
     def note_slots(self, key: bytes, slots: int) -> None:
         with self._db.atomic():
@@ -126,13 +157,16 @@ class Members:
             changes = [
                 self._db.execute(statement, [owner]).rowcount
                 for statement in (
-                    "UPDATE hosts SET banned = 1 WHERE owner = ?",
+                    "UPDATE hosts SET revoked = 1 WHERE owner = ?",
                     "DELETE FROM tokens WHERE owner = ?",
                     "DELETE FROM invites WHERE owner = ?",
                 )
             ]
         if not any(changes):
             raise BitdewError(f"there is no owner named {owner!r}")
+
+    def _is_owner(self, name: str) -> bool:
+        return any(self._rows(table, "owner", name) for table in ("hosts", "owners", "invites"))
 
     def _rows(self, table: str, column: str, value: object) -> list[dict[str, Any]]:
         return list(self._db.query(f"SELECT * FROM {table} WHERE {column} = ?", [value]))

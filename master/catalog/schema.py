@@ -12,13 +12,15 @@ _MIGRATIONS = [
     """
     CREATE TABLE invites (
         secret BLOB PRIMARY KEY, owner TEXT NOT NULL, trusted INT NOT NULL,
-        submitter INT NOT NULL, uses INT NOT NULL, expires REAL NOT NULL
+        submitter INT NOT NULL, uses INT NOT NULL, expires REAL NOT NULL,
+        owner_per_host INT NOT NULL
     );
     CREATE TABLE hosts (
         key BLOB PRIMARY KEY, name TEXT NOT NULL UNIQUE, owner TEXT NOT NULL,
-        trusted INT NOT NULL, slots INT NOT NULL DEFAULT 0, banned INT NOT NULL DEFAULT 0,
+        trusted INT NOT NULL, slots INT NOT NULL DEFAULT 0, revoked INT NOT NULL DEFAULT 0,
         uptime REAL NOT NULL DEFAULT 0.5
     );
+    CREATE TABLE owners (owner TEXT PRIMARY KEY, banned INT NOT NULL, reputation BLOB NOT NULL);
     CREATE TABLE tokens (token BLOB PRIMARY KEY, owner TEXT NOT NULL);
     CREATE TABLE jobs (
         id TEXT PRIMARY KEY, submitter TEXT NOT NULL, state TEXT NOT NULL,
@@ -33,6 +35,10 @@ _MIGRATIONS = [
         job TEXT NOT NULL, owner TEXT NOT NULL, trusted INT NOT NULL,
         key BLOB NOT NULL, payload BLOB NOT NULL, signature BLOB NOT NULL
     );
+    CREATE TABLE tallies (job TEXT PRIMARY KEY, votes BLOB NOT NULL);
+    CREATE TABLE reliance (
+        job TEXT NOT NULL, owner TEXT NOT NULL, tasks INT NOT NULL, PRIMARY KEY (job, owner)
+    ) WITHOUT ROWID;
     CREATE TABLE logs (
         job TEXT NOT NULL, task TEXT NOT NULL, host TEXT NOT NULL, text TEXT NOT NULL
     );
@@ -40,6 +46,7 @@ _MIGRATIONS = [
     CREATE TABLE copies (
         dataset TEXT NOT NULL, id TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (dataset, id, host)
     ) WITHOUT ROWID;
+    CREATE INDEX hosts_by_owner ON hosts (owner);
     CREATE INDEX votes_by_job ON votes (job, owner);
     CREATE INDEX receipts_by_job ON receipts (job);
     CREATE INDEX logs_by_job ON logs (job);

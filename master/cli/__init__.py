@@ -3,13 +3,14 @@
 import click
 
 from bitdew import commands
-from master.cli import data, jobs, operating, simulating, submitting
+from master.cli import data, jobs, operating, simulating, submitting, verifying
 
 
 @click.group(
     commands=[
         *submitting.COMMANDS,
         *jobs.COMMANDS,
+        *verifying.COMMANDS,
         *data.COMMANDS,
         *operating.COMMANDS,
         *simulating.COMMANDS,

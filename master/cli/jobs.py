@@ -65,13 +65,10 @@ def wait(job: str) -> None:
 @click.command()
 @click.argument("job")
 @showing.output_options
-def fetch(job: str, output: Path | None, format: str) -> None:
+def fetch(job: str, output: Path | None, format: str, certificate: Path | None) -> None:
     """Print or save a job's output, waiting for it if need be."""
-    from bitdew.client.results import check_new_folder
-
-    if output:
-        check_new_folder(output)
-    showing.deliver(_handle(job).result(progress=True), output, format)
+    showing.check_new(output, certificate)
+    showing.deliver(_handle(job).result(progress=True), output, format, certificate)
 
 
 @click.command()

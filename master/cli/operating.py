@@ -106,15 +106,17 @@ def serve(
 @click.option("--submitter", is_flag=True, help="For `bitdew login`, not for a volunteer.")
 @click.option("--uses", type=click.IntRange(1, 1_000_000), default=1, show_default=True)
 @click.option("--expires", type=commands.DURATION, default="7d", show_default=True)
-def invite(owner: str, trusted: bool, submitter: bool, uses: int, expires: int) -> None:
+@click.option("--owner-per-host", is_flag=True, help="Give each host that joins a vote of its own.")
+def invite(
+    owner: str, trusted: bool, submitter: bool, uses: int, expires: int, owner_per_host: bool
+) -> None:
     """Print an invite for OWNER, who has one vote however many hosts they run."""
     from bitdew.wire.api import Invited, InviteRequest
     from bitdew.wire.credentials import Invite
 
     api, login = _operator()
-    invited = api.call(
-        "POST", "/invites", Invited, InviteRequest(owner, trusted, submitter, uses, expires)
-    )
+    request = InviteRequest(owner, trusted, submitter, uses, expires, owner_per_host)
+    invited = api.call("POST", "/invites", Invited, request)
     click.echo(Invite(invited.address, login.pin, invited.secret))
 
 
@@ -147,9 +149,10 @@ def hosts(as_json: bool) -> None:
     if as_json:
         return showing.print_json(found)
     rows = [
-        (h.name, h.owner, h.state, "yes" if h.trusted else "no", h.slots, h.running) for h in found
+        (h.name, h.owner, h.state, "yes" if h.trusted else "no", h.slots, h.running, h.reason)
+        for h in found
     ]
-    return showing.print_table(("NAME", "OWNER", "STATE", "TRUSTED", "SLOTS", "TASKS"), rows)
+    return showing.print_table(("NAME", "OWNER", "STATE", "TRUSTED", "SLOTS", "TASKS", ""), rows)
 
 
 @click.command()
@@ -160,4 +163,29 @@ def revoke(owner: str) -> None:
     tell(f"{owner} is revoked")
 
 
-COMMANDS = [serve, invite, login, hosts, revoke]
+@click.command()
+@click.argument("owner")
+def pardon(owner: str) -> None:
+    """Lift an owner's ban or revocation, and forget their losses."""
+    _operator()[0].send("POST", "/pardons", owner)
+    tell(f"{owner} is pardoned")
+
+
+@click.command()
+@showing.json_option
+def owners(as_json: bool) -> None:
+    """List the owners, with their credit and their losses."""
+    from bitdew.client.grid import Grid
+    from bitdew.client.progress import clock
+
+    found = sorted(Grid().owners(), key=lambda owner: -owner.seconds)
+    if as_json:
+        return showing.print_json(found)
+    rows = [
+        (o.name, o.tasks, clock(o.seconds), o.clean, len(o.lost), o.excused, "banned" * o.banned)
+        for o in found
+    ]
+    return showing.print_table(("OWNER", "TASKS", "TIME", "CLEAN", "LOST", "EXCUSED", ""), rows)
+
+
+COMMANDS = [serve, invite, login, hosts, owners, revoke, pardon]

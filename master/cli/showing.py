@@ -21,9 +21,18 @@ def output_options(command: Any) -> Any:
         "-o", "--output", type=Path, metavar="DIR", help="Write part files to this new folder."
     )
     formats = click.Choice(["jsonl", "tsv", "csv"], case_sensitive=False)
-    return folder(
-        click.option("--format", type=formats, default="jsonl", show_default=True)(command)
+    format = click.option("--format", type=formats, default="jsonl", show_default=True)
+    certificate = click.option(
+        "--certificate", type=Path, metavar="FILE", help="Also write what `bitdew verify` checks."
     )
+    return folder(format(certificate(command)))
+
+
+def check_new(*targets: Path | None) -> None:
+    from bitdew.client.results import check_new_folder
+
+    for target in filter(None, targets):
+        check_new_folder(target)
 
 
 def print_json(value: object) -> None:
@@ -39,15 +48,18 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def deliver(result: "Result", output: Path | None, format: str) -> None:
+def deliver(result: "Result", output: Path | None, format: str, certificate: Path | None) -> None:
     if output:
         result.save(output, format)
     else:
         result.write(sys.stdout.buffer, format)
         sys.stdout.buffer.flush()
+    if certificate:
+        result.save_certificate(certificate)
 
 
 def summary(status: "JobStatus") -> list[str]:
+    from bitdew.client import checking
     from bitdew.client.progress import clock, outlook
 
     lines = [
@@ -57,8 +69,7 @@ def summary(status: "JobStatus") -> list[str]:
     ]
     if status.state == "running":
         lines.append(outlook(status))
-    if status.expelled:
-        lines.append(f"wrong results came from: {', '.join(status.expelled)}")
+    lines += checking.describe(status)
     lines += (f"{name}: {total}" for name, total in status.counters.items())
     lines += (f"skipped {where}: {why}" for where, why in status.skipped)
     return lines

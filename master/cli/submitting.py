@@ -33,7 +33,7 @@ _JOB_OPTIONS: list[Callable[[Any], Any]] = [
     ),
     click.option(
         "--certify",
-        type=click.Choice(["vote", "trusted", "off"], case_sensitive=False),
+        type=click.Choice(["vote", "adaptive", "trusted", "off"], case_sensitive=False),
         default="vote",
         show_default=True,
     ),
@@ -54,13 +54,10 @@ def _job_options(command: Any) -> Any:
     return command
 
 
-def _input(inputs: tuple[str, ...], count: int | None, output: Path | None) -> Any:
-    from bitdew.client.results import check_new_folder
-
+def _input(inputs: tuple[str, ...], count: int | None, *targets: Path | None) -> Any:
     if bool(inputs) == (count is not None):
         raise BitdewError("give either input files or --range N")
-    if output:
-        check_new_folder(output)
+    showing.check_new(*targets)
     return inputs if count is None else range(count)
 
 
@@ -76,6 +73,7 @@ def run(
     inputs: tuple[str, ...],
     output: Path | None,
     format: str,
+    certificate: Path | None,
     count: int | None,
     slots: int | None,
     volunteers: int,
@@ -91,12 +89,12 @@ def run(
     from bitdew.client.grid import Grid
 
     with Grid(master) as grid:
-        handle = grid.submit(job_file, _input(inputs, count, output), **options)
+        handle = grid.submit(job_file, _input(inputs, count, output, certificate), **options)
         handle.wait(progress=True)
         for entry in showing.distinct(handle.logs()):
             tell(entry.text.removesuffix("\n"))
         result = handle.result()
-        showing.deliver(result, output, format)
+        showing.deliver(result, output, format, certificate)
         showing.tell_summary(result.status)
         del result  # or closing the grid would keep it
 
@@ -109,6 +107,7 @@ def submit(
     inputs: tuple[str, ...],
     output: Path | None,
     format: str,
+    certificate: Path | None,
     count: int | None,
     detach: bool,
     **options: Any,
@@ -116,9 +115,9 @@ def submit(
     """Run a job on the grid that you are logged in to."""
     from bitdew.client.grid import Grid
 
-    if detach and output:
-        raise BitdewError("--detach writes no output: give -o to `bitdew fetch` later")
-    handle = Grid().submit(job_file, _input(inputs, count, output), **options)
+    if detach and (output or certificate):
+        raise BitdewError("--detach writes no output: give that option to `bitdew fetch` later")
+    handle = Grid().submit(job_file, _input(inputs, count, output, certificate), **options)
     if detach:
         click.echo(handle.id)
         return
@@ -128,7 +127,7 @@ def submit(
     except KeyboardInterrupt:
         tell(f"\nthe job goes on: `bitdew fetch {handle.id}`, or `bitdew cancel {handle.id}`")
         raise
-    showing.deliver(result, output, format)
+    showing.deliver(result, output, format, certificate)
     showing.tell_summary(result.status)
 
 

@@ -27,8 +27,6 @@ class Checkpoints:
         self._placement = placement
         self._saves: dict[Task, list[Save]] = {}
         self._numbers = count()
-        self.barred: set[str] = set()
-        """Owners with a resumed result that lost. That excuse works once."""
 
     def offer(self, run: Run, checkpoint: Checkpoint, now: float) -> None:
         """Keep the best one that the master holds, and one that is on its way there."""
@@ -55,14 +53,14 @@ class Checkpoints:
             None, [best, Save(key, checkpoint, tuple(sorted(authors)), run.drawn, seconds)]
         )
 
-    def best_for(self, task: Task, host: Host, *, drawn: bool) -> Save | None:
+    def best_for(self, task: Task, host: Host, *, drawn: bool, strangers: bool) -> Save | None:
         """Only a stranger's first run may rest on another stranger's word."""
         first_run = not host.trusted and not drawn
         usable = [
             save
             for save in self._saves.get(task, ())
             if self._is_held(save)
-            and (host.trusted or self.barred.isdisjoint({host.owner, *save.authors}))
+            and (host.trusted or strangers)
             and (
                 not save.authors
                 or (first_run and not save.drawn)

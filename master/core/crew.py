@@ -31,7 +31,9 @@ class Crew:
             return "it has Python {}.{}, and the job needs {}.{}".format(
                 *host.python, *self._spec.code.python or ()
             )
-        return self.unfit.get(host.name) or (None if host.slots else "it offers no slots")
+        if host.finishing or not host.slots:
+            return host.reason or "it offers no slots"
+        return self.unfit.get(host.name)
 
     def admit(self, host: Host) -> bool:
         if self.objection(host):

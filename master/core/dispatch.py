@@ -2,7 +2,7 @@
 
 import hmac
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 from random import Random
 
 from blake3 import blake3
@@ -49,6 +49,20 @@ class Dispatcher:
         self._idle.pop(host, None)
         self._woken.pop(host, None)
 
+    def refit(self, host: Host) -> None:
+        """Its number of slots has changed, or it is finishing."""
+        if not host.slots:
+            return self.remove(host)
+        for run in [run for run in host.runs.values() if run.started is None and host.finishing]:
+            self.cancel(run)
+        self._start_waiting(host)
+        self._woken[host] = None
+        if len(host.runs) < host.slots:
+            self._idle[host] = None
+        else:
+            self._idle.pop(host, None)
+        return None
+
     def dispatch(self) -> None:
         """Free slots come first, then stealing, and only then are tasks queued behind others."""
         stirred = False
@@ -85,7 +99,7 @@ class Dispatcher:
                 carried.seal, self._seal(host, carried.run, task, drawn, partners)
             )
         ]
-        if not roles or task.stale or not set(partners).isdisjoint(job.crew.expelled):
+        if not roles or task.stale or not job.may_rest_on(partners):
             return False
         if task.winner and not job.ledger.must_recompute(task) and not roles[0]:
             return False
@@ -129,12 +143,8 @@ class Dispatcher:
         self._woken[host] = None
         if len(host.runs) < host.slots:
             self._idle[host] = None
-        # Agents take their tasks in order, so the master knows when the next one begins.
         if run.started is not None:
-            for waiting in host.runs.values():
-                if waiting.started is None:
-                    waiting.started = self.now
-                    break
+            self._start_waiting(host)
         self._busy[job.record.submitter] -= 1
         self._placement.take_back(host.site, run.needs)
         job.end(run, done=done)
@@ -142,6 +152,12 @@ class Dispatcher:
     def cancel(self, run: Run) -> None:
         self.end(run)
         self._outbox.append(Send(run.host.name, Cancel(run.id)))
+
+    def _start_waiting(self, host: Host) -> None:
+        """Agents take their tasks in order, so the master knows when the next one begins."""
+        for run in islice(host.runs.values(), host.slots):
+            if run.started is None:
+                run.started = self.now
 
     def _open_work(self) -> bool:
         return any(job.dealer.has_open_work for job in self._jobs.values())
@@ -176,26 +192,38 @@ class Dispatcher:
             if taken := job.dealer.take(host, steal=steal, contested=contested):
                 self._assign(host, job, *taken)
                 return True
+        spare = steal and host.trusted and len(host.runs) < host.slots and host.may_hold_more
+        for job in jobs if spare else ():
+            if host.name in job.crew.hosts and (task := job.spot_checks.take(host)):
+                self._assign(host, job, task, drawn=False, spot=True)
+                return True
         return False
 
-    def _assign(self, host: Host, job: RunningJob, task: Task, drawn: bool) -> None:
-        spec = job.ledger.spec(task)
+    def _assign(
+        self, host: Host, job: RunningJob, task: Task, drawn: bool, *, spot: bool = False
+    ) -> None:
+        if host.trusted and len(host.runs) >= host.slots:
+            for making_way in [run for run in host.runs.values() if run.spot][:1]:
+                self.cancel(making_way)
+        spec, tally, quorum = job.ledger.spec(task), task.tally, job.record.quorum
         run = Run(next(self._run_ids), spec.job, task, host, drawn, spec.needs, self.now)
-        resume = None
-        if save := job.checkpoints.best_for(task, host, drawn=drawn):
+        run.spot, resume = spot, None
+        strangers = job.record.resumes_strangers
+        if save := job.checkpoints.best_for(task, host, drawn=drawn, strangers=strangers):
             resume = save.checkpoint
             run.needs, run.head_start = run.needs + resume.chunks, save.seconds
             run.partners = () if host.trusted else tuple(sorted({host.owner, *save.authors}))
-        votes = task.tally.votes if host.trusted else []
+        # Once owners have committed to different results, a further one has to compare them.
+        votes = tally.votes if host.trusted or (drawn and tally.disputed(quorum)) else []
         rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
-        run.rivals = rivals
+        run.rivals, run.compares = rivals, bool(rivals) and tally.worth_comparing(quorum)
         run.needs += tuple(DataChunk(rival.output, rival.size) for rival in rivals)
         seal = self._seal(host, run.id, task, drawn, run.partners)
         job.record.runs += 1
         job.last_served = self._last_served[job.record.submitter] = next(self._turns)
         self._begin(job, run)
         self._outbox.append(
-            Send(host.name, Assign(run.id, spec, seal, rivals, resume, run.partners))
+            Send(host.name, Assign(run.id, spec, seal, rivals, resume, run.partners, run.compares))
         )
 
     def _begin(self, job: RunningJob, run: Run) -> None:

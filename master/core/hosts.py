@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 if TYPE_CHECKING:
     from master.core.tasks import Run
@@ -39,6 +40,8 @@ class Host:
     room: int = 0  # bytes that it could still store
     memory: int = 0  # bytes for each slot
     platform: str = ""  # its system and CPU family, by its own word
+    reason: str = ""  # why it offers no slots, or no more work, just now
+    finishing: bool = False  # it ends what it has begun, and takes nothing new
     briefed: bool = True  # it has said which runs it still has
     record: Record = field(default_factory=Record)
     runs: dict[int, "Run"] = field(default_factory=dict)
@@ -49,7 +52,11 @@ class Host:
         return MASTER if self.own else self.name
 
     @property
+    def rounding(self) -> int:
+        return crc32(f"{self.platform} {self.python}".encode())
+
+    @property
     def may_hold_more(self) -> bool:
         """A stranger's word for its slots counts only as far as it has returned work."""
         proven = self.trusted or len(self.runs) < _FIRST_ALLOWANCE + self.record.finished
-        return proven and self.briefed
+        return proven and self.briefed and not self.finishing

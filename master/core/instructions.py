@@ -7,6 +7,7 @@ from bitdew.jobs.spec import TaskId
 from bitdew.wire.api import JobStatus
 from bitdew.wire.messages import Message
 from certify.tally import Vote
+from master.core.reckoning import Reckoning
 
 
 @dataclass(slots=True)
@@ -54,6 +55,7 @@ class StrikeVotes:
 class Finish:
     status: JobStatus
     output: DataCollection | None
+    reckoning: Reckoning
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ from bitdew.data.names import DataChunk, DataCollection, is_item, part_of
 from bitdew.jobs.spec import MAP_STAGE, Certify, Submission, TaskId
 from bitdew.wire.api import JobStatus
 from certify.receipts import Claim, Outcome
+from certify.reputation import Reputations
 from certify.tally import MAX_QUORUM, Tally, Vote
 from master.core.checkpoints import Checkpoints
 from master.core.churn import Churn
@@ -23,6 +24,7 @@ from master.core.instructions import Instruction, RecordVote, StrikeVotes
 from master.core.laggers import Laggers
 from master.core.ledger import Ledger
 from master.core.review import review
+from master.core.sampling import SpotChecks
 from master.core.tasks import For, Lanes, Run, Task
 from master.core.tree import SAMPLE, Tree
 
@@ -36,6 +38,7 @@ class Surroundings:
 
     placement: Placement
     churn: Churn
+    reputations: Reputations
     rng: Random
     outbox: list[Instruction]
     cancel: Callable[[Run], None]
@@ -57,6 +60,9 @@ class RunningJob:
         self.laggers = Laggers(self.crew)
         self.dealer = Dealer(self, submission)
         self.checkpoints = Checkpoints(self.spec.id, record.submitter, around.placement)
+        self.spot_checks = SpotChecks(self.ledger, around.rng)
+        self.unserved: set[tuple[str, str]] = set()
+        """Owners, each with a result that they claimed and did not deliver."""
         self.uploaded = {chunk.id for chunk in submission.chunks}
         self.names = submission.names
         self.counted: set[int] = set()
@@ -72,6 +78,8 @@ class RunningJob:
         self._now = self._loaded = now
         self._began = now - record.seconds
         self._strikes: Counter[str] = Counter()
+        for owner in record.expelled:
+            around.reputations[owner].clean = 0
         for data_id in self.dealer.maps_of:
             self.data_changed(data_id)
         if self.tree.sampled:
@@ -111,11 +119,23 @@ class RunningJob:
     def expel(self, owner: str) -> None:
         if owner not in self.crew.expelled:
             self.crew.expelled.append(owner)
-            if self.spec.certify is Certify.VOTE:
+            self._around.reputations[owner].clean = 0
+            if self.spec.certify.votes:
                 self.record.quorum = min(MAX_QUORUM, self.record.quorum + 1)
             for host in list(self.crew.voters.get(owner, ())):
                 self._send_away(host)
             self.ledger.review(*self.ledger.tasks.values())
+
+    def refute(self, owner: str) -> None:
+        if owner not in self.record.refuted:
+            self.record.refuted.append(owner)
+
+    def may_rest_on(self, partners: tuple[str, ...]) -> bool:
+        trusting = self.record.resumes_strangers
+        return not partners or (trusting and set(partners).isdisjoint(self.crew.expelled))
+
+    def is_held(self, data_id: str) -> bool:
+        return bool(self._around.placement.holders(data_id))
 
     def void(self, owner: str, *, even_trusted: bool = False) -> None:
         tasks = self.ledger.tasks.values()
@@ -143,6 +163,9 @@ class RunningJob:
         """A run has ended with a receipt."""
         task, host, outcome = run.task, run.host, claim.outcome
         self.counted.add(run.id)
+        if not claim.computed:
+            self._receive_comparison(run, claim)
+            return
         unconfirmed = task.failed_on in (None, host.name) and len(self.crew.arbiters) > 1
         if outcome.failed and host.trusted and unconfirmed:
             task.failed_on = host.name  # it may be that host that is broken
@@ -153,15 +176,12 @@ class RunningJob:
             task.seconds = min(claim.seconds, now - run.assigned) + run.head_start
             self.ledger.progress.time(task.id.stage, task.seconds)
             self.laggers.pace.observe(run, now, finished=True)
-        alike = tuple(rival for rival in run.rivals if rival in claim.alike)
-        vote = Vote(host.owner, host.trusted, run.drawn, outcome, run.partners, alike)
-        if host.trusted:
-            self._strike_unheard(task, vote, run.rivals)
-        was_disputed = task.tally.disputed
+        vote = self._vote(run, claim, task.seconds)
+        if (vote.drawn or vote.trusted) and not outcome.failed:
+            self._note_agreement(task, vote)
+        self.record.spot_checks += run.spot
         self._count(task, vote)
         self.outbox.append(RecordVote(self.spec.id, task.id, task.digest, vote))
-        if was_disputed and task.disputed and not task.tally.disputed:
-            task.disputed, self.record.disputes = False, self.record.disputes - 1
         self.checkpoints.discard(task)
         # The first receipt is the candidate, and other first runs would count for nothing.
         if not run.drawn:
@@ -171,10 +191,10 @@ class RunningJob:
         task = self.ledger.task(task_id)
         if task.digest != digest:
             task.digest, task.tally = digest, Tally()
-        if self.crew.expelled and not set(vote.partners).isdisjoint(self.crew.expelled):
+        if not self.may_rest_on(vote.partners):
             return
         self._count(task, vote)
-        task.disputed, self.awaits_hosts = task.tally.disputed, True
+        task.disputed, self.awaits_hosts = task.tally.disputed(self.record.quorum), True
 
     def begin(self, run: Run) -> None:
         run.task.runs.append(run)
@@ -245,13 +265,43 @@ class RunningJob:
             skipped=self.ledger.skipped() if progress.skipped else [],
         )
 
-    def _strike_unheard(self, task: Task, ruling: Vote, compared: list[Outcome]) -> None:
-        """A result that came after the trusted run began was not compared, so it cannot lose."""
-        for vote in list(task.tally.votes):
-            heard = vote.trusted or vote.outcome.failed or vote.outcome in compared
-            if not heard and vote.outcome.verdict not in ruling.accepted:
-                task.tally.void(vote.owner)
-                self.outbox.append(StrikeVotes(self.spec.id, vote.owner, task.id))
+    def _vote(self, run: Run, claim: Claim, seconds: float) -> Vote:
+        host, outcome = run.host, claim.outcome
+        others = [rival for rival in run.rivals if rival.verdict != outcome.verdict]
+        return Vote(
+            host.owner,
+            host.trusted,
+            run.drawn,
+            outcome,
+            run.partners,
+            alike=tuple(rival for rival in others if rival in claim.alike),
+            unlike=tuple(rival for rival in others if rival not in claim.alike),
+            computed=claim.computed,
+            waived=self.spec.certify is Certify.ADAPTIVE and self._passes_over(run, outcome),
+            platform=host.rounding,
+            seconds=seconds,
+        )
+
+    def _passes_over(self, run: Run, outcome: Outcome) -> bool:
+        """Drawn after the receipt, so that the owner cannot know which results go unchecked."""
+        plain = not (outcome.failed or outcome.skipped or run.partners or run.task.tally.votes)
+        around = self._around
+        return plain and around.rng.random() >= around.reputations[run.host.owner].check_share
+
+    def _note_agreement(self, task: Task, check: Vote) -> None:
+        first = task.tally.votes[0] if len(task.tally.votes) == 1 else None
+        if first and first.owner != check.owner and check.accepts(first.outcome.verdict):
+            self._around.reputations[first.owner].clean += 1
+            self._around.reputations[check.owner].clean += 1
+
+    def _receive_comparison(self, run: Run, claim: Claim) -> None:
+        vote = self._vote(run, claim, 0.0)
+        if run.compares and claim.outcome in run.rivals and not vote.unlike:
+            self.record.runs -= 1
+            self._count(run.task, vote)
+            self.outbox.append(RecordVote(self.spec.id, run.task.id, run.task.digest, vote))
+        elif not run.adopted:
+            self.strike(run.host, "it compares results when it is to compute")
 
     def _count(self, task: Task, vote: Vote) -> None:
         if self.spec.certify is Certify.OFF and task.winner:
@@ -281,7 +331,7 @@ class RunningJob:
         stuck = self.lanes.first(For.NOBODY)
         if stuck is None:
             return None
-        if stuck.tally.disputed:
+        if stuck.tally.disputed(self.record.quorum):
             return "waiting for a trusted slot, or for more owners, to settle a dispute"
         if self.record.quorum == 2 and len(stuck.tally.owners) == 1:
             return "waiting for a second owner"

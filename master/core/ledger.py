@@ -48,16 +48,8 @@ class Ledger:
         self.to_review.update(dict.fromkeys(tasks))
 
     def spec(self, task: Task) -> TaskSpec:
-        stage, part, number = task.id
         inputs = [self.tasks[child].output for child in self._tree.children(task.id)]
-        split = None
-        if stage == SAMPLE_STAGE:
-            split = self._submission.sample
-        elif stage == MAP_STAGE:
-            split = self._submission.splits[number]
-        elif stage == 1:
-            inputs = [item.slice(part) for item in inputs]
-        return TaskSpec(self._submission.spec.id, task.id, split, tuple(inputs))
+        return self._submission.task(task.id, inputs)
 
     def inputs_certified(self, task: Task) -> bool:
         certified = self._certified_children[self._tree.group_of(task.id)]

@@ -3,13 +3,19 @@
 from typing import TYPE_CHECKING
 
 from bitdew.jobs.spec import MAP_STAGE
+from bitdew.wire.api import JobStatus
 from certify.receipts import Outcome
 from certify.tally import Standing, Tally
-from master.core.instructions import StrikeVotes
+from master.core.judging import judge
 from master.core.tasks import For, Task
 
 if TYPE_CHECKING:
     from master.core.job import RunningJob
+
+
+def is_waived(tally: Tally, status: JobStatus) -> bool:
+    """An adaptive job stops taking anyone's word when the first owner loses in it."""
+    return bool(tally.votes) and tally.votes[0].waived and not status.expelled
 
 
 def review(job: "RunningJob", task: Task) -> None:
@@ -19,15 +25,16 @@ def review(job: "RunningJob", task: Task) -> None:
     if ready and task.stale:
         _bind_to_inputs(job, task)
     quorum, votes = job.record.quorum, task.tally.votes
+    if is_waived(task.tally, job.record):
+        quorum = 1
     if votes and votes[0].outcome.failed and len(job.crew.voters) > 1:
         quorum = max(quorum, 2)  # even an unchecked job does not end on one broken host's word
     if not votes and task.runs:
         # With their candidate struck out, whoever ran it next would know the checkers.
         job.cancel([run for run in task.runs if run.drawn])
     standing = task.tally.standing(quorum, arbiter=bool(job.crew.arbiters))
-    if not task.disputed and task.tally.disputed:
-        task.disputed = True
-        job.record.disputes += 1
+    if task.disputed != task.tally.disputed(job.record.quorum):
+        _count_dispute(job, task)
     if standing.winner and standing.winner.failed:
         ledger.set_winner(task, None)
         if ready:
@@ -37,14 +44,19 @@ def review(job: "RunningJob", task: Task) -> None:
     ledger.set_winner(task, standing.winner)
     if standing.winner:
         job.lanes.stirred |= task.id.stage < MAP_STAGE  # the maps can start
-        _judge(job, task, standing.winner)
+        judge(job, task, standing.winner)
+        _check_totals(job, standing.winner)
+        task.failed_on, final = None, task.tally.ruling
         if newly:
             job.protect(task)
+            if job.spec.certify.votes and not final and job.spot_checks.add(task):
+                job.woken.update(dict.fromkeys(job.crew.arbiters.values()))
         if not ledger.must_recompute(task):
             task.drawn.clear()
             # A check that has begun goes on: if it differs, it still opens a dispute.
-            final = any(vote.trusted for vote in task.tally.votes)
-            job.cancel([r for r in task.runs if final or not r.drawn or r.started is None])
+            job.cancel(
+                [r for r in task.runs if final or not (r.drawn or r.spot) or r.started is None]
+            )
             return
     if not ready:
         return
@@ -70,18 +82,15 @@ def _bind_to_inputs(job: "RunningJob", task: Task) -> None:
         job.cancel(list(task.runs))
 
 
-def _judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
-    for vote in task.tally.losers(winner):
-        # A failure forges nothing, and a resumed run may have been misled by its checkpoint.
-        if vote.outcome.failed or vote.partners:
-            task.tally.void(vote.owner)
-            job.outbox.append(StrikeVotes(job.spec.id, vote.owner, task.id))
-            job.checkpoints.barred.update(vote.partners)
-            for host in [] if vote.partners else list(job.crew.voters.get(vote.owner, ())):
-                job.strike(host, "it failed tasks that succeed elsewhere")
-        else:
-            job.losers.append(vote.owner)
-    task.failed_on = None
+def _count_dispute(job: "RunningJob", task: Task) -> None:
+    """Each task counts once, unless its results turn out to be alike."""
+    if not task.disputed:
+        task.disputed, job.record.disputes = True, job.record.disputes + 1
+    elif not task.tally.unanimous and not any(vote.unlike for vote in task.tally.votes):
+        task.disputed, job.record.disputes = False, job.record.disputes - 1
+
+
+def _check_totals(job: "RunningJob", winner: Outcome) -> None:
     progress, allowed = job.ledger.progress, job.spec.skip_bad
     for name, _ in winner.counters:
         if abs(progress.counters[name]) >= 1 << 63:

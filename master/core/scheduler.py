@@ -5,10 +5,11 @@ from random import Random
 
 from bitdew.data.attributes import Attributes
 from bitdew.data.names import DataCollection, whole
-from bitdew.jobs.spec import Checkpoint, Submission
+from bitdew.jobs.spec import Checkpoint, JobSpec, Submission
 from bitdew.wire.api import JobState, JobStatus
 from bitdew.wire.messages import Cancel, CloseJob, Excuse, Resume
 from certify.receipts import Claim
+from certify.reputation import Reputations
 from master.core.churn import Churn
 from master.core.data.holdings import Kind
 from master.core.data.placement import DEFAULT_GRACE, Placement
@@ -17,6 +18,7 @@ from master.core.flow import output_key
 from master.core.hosts import MASTER, Host, Record
 from master.core.instructions import Finish, Instruction, Probe, Send
 from master.core.job import RunningJob, Surroundings
+from master.core.reckoning import reckon
 
 
 class FalseClaim(Exception):
@@ -34,9 +36,15 @@ class Scheduler:
         self._records: defaultdict[str, Record] = defaultdict(Record)
         self._outbox: list[Instruction] = []
         self._churn = Churn()
+        self.reputations = Reputations()
         self._dispatcher = Dispatcher(self.jobs, self.placement, self._outbox, rng, secret)
         self._around = Surroundings(
-            self.placement, self._churn, rng, self._outbox, self._dispatcher.cancel
+            self.placement,
+            self._churn,
+            self.reputations,
+            rng,
+            self._outbox,
+            self._dispatcher.cancel,
         )
 
     def host_up(self, host: Host) -> None:
@@ -56,6 +64,30 @@ class Scheduler:
             if job.spec.id in host.jobs:
                 self.placement.take_back(host.site, job.spec.chunks)
         self.placement.host_down(host, now)
+
+    def offer(
+        self,
+        host: Host,
+        slots: int,
+        memory: int,
+        reason: str,
+        now: float,
+        *,
+        finishing: bool = False,
+    ) -> None:
+        """What a host lends has changed. It goes on serving its data.
+
+        With no slots its runs are forgotten, not cancelled: `resume` can take them up again.
+        """
+        self._dispatcher.now, host.reason = now, reason
+        if (slots, memory, finishing) == (host.slots, host.memory, host.finishing):
+            return
+        for job in self.jobs.values():
+            job.host_down(host)
+        host.slots, host.memory, host.finishing = slots, memory, finishing
+        self._dispatcher.refit(host)
+        for job in self.jobs.values():
+            job.host_up(host)
 
     def resume(self, host: Host, resume: Resume, now: float) -> None:
         """A host is back, with the jobs and runs that it had."""
@@ -81,10 +113,11 @@ class Scheduler:
     def cancel(self, job: RunningJob, now: float) -> None:
         self._finish(job, JobState.CANCELLED, now)
 
-    def keep_output(self, job: str, submitter: str, output: DataCollection, now: float) -> None:
-        attributes = Attributes(master_copy=True)
-        self.placement.declare(output_key(job), submitter, attributes, now, Kind.RELEASED)
-        self.placement.add(output_key(job), output.chunks)
+    def keep_output(self, spec: JobSpec, output: DataCollection, now: float) -> None:
+        """With it stays the code, for the job's certificate."""
+        key, attributes = output_key(spec.id), Attributes(master_copy=True)
+        self.placement.declare(key, spec.submitter, attributes, now, Kind.RELEASED)
+        self.placement.add(key, output.chunks + spec.code.modules.chunks)
 
     def release(self, job: str) -> None:
         """Let go of the input and the intermediate data of a job that has finished."""
@@ -96,9 +129,9 @@ class Scheduler:
             if job.ledger.is_intermediate(data_id):
                 job.record.relayed_bytes += size
 
-    def revoke(self, owner: str) -> None:
+    def void(self, owner: str, *, even_trusted: bool = False) -> None:
         for job in self.jobs.values():
-            job.void(owner, even_trusted=True)
+            job.void(owner, even_trusted=even_trusted)
 
     def claim(self, host: Host, claim: Claim, holders: list[str], now: float) -> None:
         """A signed claim arrived, and these sites have its output."""
@@ -106,6 +139,7 @@ class Scheduler:
         if run:
             job, task = self.jobs[run.job], run.task
             if claim.task != task.digest or not job.fits(task, outcome):
+                job.losers += [] if host.trusted else [host.owner]
                 raise FalseClaim("a claim is not about the task that was assigned")
             self._dispatcher.end(run, done=True)
             job.receive(run, claim, now)
@@ -126,6 +160,8 @@ class Scheduler:
             return
         job, task = self.jobs[run.job], run.task
         self._dispatcher.end(run)
+        if run.spot and excuse is not Excuse.UNFIT:
+            return
         if excuse is Excuse.UNFIT:
             job.excuse(host, reason)
         elif excuse is Excuse.MEMORY:
@@ -135,7 +171,8 @@ class Scheduler:
         if excuse is not Excuse.NO_INPUT and not any(map(task.suits, job.crew.hosts.values())):
             tried = job.crew.unfit.keys() | (task.too_big_for or {}).keys()
             heard_trusted = any(self.hosts[n].trusted for n in tried if n in self.hosts)
-            if heard_trusted and not self.enrolled - self.hosts.keys() - tried:
+            present = {name for name, other in self.hosts.items() if not other.reason}
+            if heard_trusted and not self.enrolled - present - tried:
                 what = "the job" if excuse is Excuse.UNFIT else f"{task.id}, for lack of memory"
                 job.failure = f"no host can run {what} ({host.name}: {reason})"
 
@@ -150,6 +187,7 @@ class Scheduler:
         host = self.hosts.get(site)
         for job_id in host.jobs if host else ():
             if host and self.jobs[job_id].ledger.is_output(data_id):
+                self.jobs[job_id].unserved.add((host.owner, data_id))
                 self.jobs[job_id].strike(host, "it does not deliver its results")
 
     def status(self, job: RunningJob, now: float) -> JobStatus:
@@ -180,8 +218,7 @@ class Scheduler:
             for job, owner in losers:
                 job.losers.clear()
                 job.expel(owner)
-                for other in jobs:
-                    other.void(owner)
+                self.void(owner)
             if not losers:
                 break
         for job in jobs:
@@ -196,8 +233,10 @@ class Scheduler:
         status.waiting = status.remaining_seconds = None
         output = job.output() if state is JobState.DONE else None
         if output:
-            self.keep_output(status.id, status.submitter, output, now)
+            self.keep_output(job.spec, output, now)
+        reckoning = reckon(job, state, self.reputations)
+        status.checks = reckoning.checks
         for host in self.hosts.values():
             self._dispatcher.close(host, job)
         del self.jobs[status.id]
-        self._outbox.append(Finish(status, output))
+        self._outbox.append(Finish(status, output, reckoning))

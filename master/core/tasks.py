@@ -72,7 +72,9 @@ class Run:
     started: float | None = None  # None while it waits for a slot
     head_start: float = 0.0  # seconds of work in the checkpoint that it resumed
     partners: tuple[str, ...] = ()  # the strangers that it and that checkpoint rest on
-    rivals: list[Outcome] = field(default_factory=list)  # that a trusted run compares with its own
+    rivals: list[Outcome] = field(default_factory=list)  # that it compares with its own
+    compares: bool = False  # it may end without computing, if the rivals are alike
+    spot: bool = False  # a trusted slot's second look at a result that is certified already
     adopted: bool = False  # it began before its host's present connection
     saved: float | None = None  # when its last checkpoint came
     asked_at: float = 0.0  # how late it was when its host was last pinged

@@ -4,6 +4,7 @@ from bitdew.jobs.spec import MAP_STAGE
 from bitdew.wire.messages import Assign
 from master.core.hosts import Host
 from master.core.job import RunningJob
+from master.core.review import is_waived
 from master.core.scheduler import Scheduler
 from master.core.tasks import For, Task
 
@@ -24,7 +25,8 @@ def check_assignment(scheduler: Scheduler, host: Host, assign: Assign) -> None:
     task, grant = run.task, scheduler.placement.grant
     require(all(grant(host.site, chunk.id) for chunk in run.needs), "a run may read its inputs")
     require(assign.task.digest() == task.digest, "a run has its task's present inputs")
-    require(host.trusted or not assign.rivals, "a stranger is never told a result")
+    told = assign.rivals and not host.trusted
+    require(not told or (run.drawn and not task.tally.unanimous), "only a dispute is shown")
     if run.drawn:
         require(task.tally.votes, "a check comes after the first receipt")
         require(host.owner not in task.tally.owners, "a checker is another owner")
@@ -49,6 +51,6 @@ def check_task(job: RunningJob, task: Task) -> None:
         require(any(map(task.suits, job.crew.voters.get(owner, ()))), "a drawn owner can check")
     if task.winner and task.id.stage > MAP_STAGE and ledger.inputs_certified(task):
         require(ledger.spec(task).digest() == task.digest, "a result rests on certified inputs")
-    if task.winner and not any(vote.trusted for vote in task.tally.votes):
+    if task.winner and not task.tally.ruling and not is_waived(task.tally, job.record):
         agreed = {vote.owner for vote in task.tally.votes if vote.outcome == task.winner}
         require(len(agreed) >= job.record.quorum, "a result has its quorum")

@@ -39,7 +39,7 @@ def test_a_run_that_was_not_drawn_confirms_nothing_but_can_dispute():
 def test_one_trusted_run_outweighs_any_number():
     votes = tally(*[(name, WRONG, "drawn") for name in "abcde"], ("master", RIGHT, "trusted"))
     assert votes.standing(5, arbiter=True).winner == RIGHT
-    assert [vote.owner for vote in votes.losers(RIGHT)] == list("abcde")
+    assert [vote.owner for vote in votes.dissenters(RIGHT, 5)] == list("abcde")
 
 
 def test_without_an_arbiter_a_dispute_needs_a_lead_of_three():
@@ -56,7 +56,7 @@ def test_a_failure_is_confirmed_on_a_trusted_slot_if_there_is_one():
 
 
 def test_counters_are_part_of_the_vote():
-    assert tally(("a", RIGHT, "first"), ("b", Outcome("a", 1, (("n", 1),)), "drawn")).disputed
+    assert tally(("a", RIGHT, "first"), ("b", Outcome("a", 1, (("n", 1),)), "drawn")).disputed(2)
 
 
 def test_a_receipt_opens_only_unchanged_and_under_its_key():

@@ -28,7 +28,7 @@ def test_an_honest_pool_runs_each_task_on_two_owners():
     model.run()
     status, output = model.finished["j"]
     assert output == truth("j", 30, 3, 4, sampled=True)
-    assert (status.runs, status.disputes) == (2 * status.tasks, 0)
+    assert (status.runs, status.disputes) == (2 * status.tasks + status.spot_checks, 0)
     assert set(Counter((host[:3], task.id) for host, task in model.assigned).values()) == {1}
 
 

@@ -46,7 +46,13 @@ class Model:
     def submit(self, job, maps, partitions=0, fan_in=2, submitter="ada", sampled=False, **options):
         self.plans[job] = plan = Plan(maps, partitions, fan_in)
         spec = JobSpec(
-            id=job, name=job, code=Code(Split(), Split(), ""), params=b"", plan=plan, **options
+            id=job,
+            submitter=submitter,
+            name=job,
+            code=Code(Split(), Split(), ""),
+            params=b"",
+            plan=plan,
+            **options,
         )
         splits = tuple(Split((DataChunk.of(f"{job} {n}".encode()),)) for n in range(maps))
         record = JobStatus.of(spec, submitter, 0)

@@ -53,7 +53,7 @@ def test_run_votes_among_local_volunteers():
     )
     assert dict(pairs(done)) == Counter((ROOT / "README.md").read_text().split())
     words = done.errors.split()
-    assert int(words[words.index("runs,") - 1]) >= 2 * int(words[words.index("tasks", -8) - 1])
+    assert int(words[words.index("runs,") - 1]) >= 2 * int(words[words.index("tasks") - 1])
 
 
 def test_a_job_says_that_it_waits_for_a_second_owner(cluster):

@@ -1,0 +1,1 @@
+"""A job's certificate: what the master states, and how anyone checks it."""

@@ -1,0 +1,55 @@
+"""What follows for those who disagreed with a task's certified result."""
+
+from typing import TYPE_CHECKING
+
+from certify.receipts import Outcome
+from certify.tally import Tally, Vote
+from master.core.instructions import StrikeVotes
+from master.core.tasks import Task
+
+if TYPE_CHECKING:
+    from master.core.job import RunningJob
+
+
+def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
+    tally = task.tally
+    for vote in tally.dissenters(winner, job.record.quorum):
+        if vote.outcome.failed:  # it forges nothing
+            _strike(job, task, vote.owner)
+            for host in [] if vote.partners else list(job.crew.voters.get(vote.owner, ())):
+                job.strike(host, "it failed tasks that succeed elsewhere")
+        elif not tally.refutes(vote, winner):  # nobody compared it, so it may be as good
+            _strike(job, task, vote.owner)
+        elif vote.partners:
+            _strike(job, task, vote.owner)
+            _distrust_checkpoints(job)
+        else:
+            job.losers.append(vote.owner)
+            if not _may_be_honest(job, tally, vote, winner):
+                job.refute(vote.owner)
+
+
+def _may_be_honest(job: "RunningJob", tally: Tally, vote: Vote, winner: Outcome) -> bool:
+    """Rounding can flip a ranking, and a host that has left cannot have its result compared."""
+    right = tally.supporters(winner, job.record.quorum)
+    gone = vote.owner not in job.crew.voters and not job.is_held(vote.outcome.output)
+    return gone or all(other.platform != vote.platform for other in right)
+
+
+def _distrust_checkpoints(job: "RunningJob") -> None:
+    """Nobody can be blamed for a resumed result, so all of them go, with their confirmations.
+
+    Otherwise a coalition could try one false checkpoint after another for free.
+    """
+    job.record.resumes_strangers = False
+    job.cancel([run for run in job.laggers.runs if run.partners])
+    for task in job.ledger.tasks.values():
+        if any(vote.partners for vote in task.tally.votes) and not task.tally.ruling:
+            for owner in sorted(task.tally.owners):
+                _strike(job, task, owner)
+            job.ledger.review(task)
+
+
+def _strike(job: "RunningJob", task: Task, owner: str) -> None:
+    if task.tally.void(owner):
+        job.outbox.append(StrikeVotes(job.spec.id, owner, task.id))

@@ -1,0 +1,1 @@
+"""Starts the agent at login, through the service manager of the user who asks."""

@@ -25,6 +25,10 @@ class Crew:
     def objection(self, host: Host) -> str | None:
         if not host.trusted and self._spec.certify is Certify.TRUSTED:
             return "it is not trusted"
+        if not host.may_see_private and self._spec.certify is Certify.TRUSTED:
+            return "its site does not set allow_private"
+        if host.tenancy and not host.tenancy.shared and host.tenancy.job != self._spec.id:
+            return "it is not rented for this job"
         if not host.trusted and host.owner in self.expelled:
             return "its owner lost a dispute"
         if self._spec.code.python not in (None, host.python):

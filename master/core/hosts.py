@@ -27,6 +27,16 @@ class Record:
         return self.timed >= 0.5
 
 
+@dataclass(slots=True)
+class Tenancy:
+    """The terms on which a rented node works."""
+
+    private: bool  # its site may see private data
+    stores: bool  # it stays, so replicas may be put on it
+    shared: bool  # it works for every job
+    job: str = ""  # or else for this one
+
+
 @dataclass(eq=False, slots=True)
 class Host:
     name: str
@@ -46,6 +56,15 @@ class Host:
     record: Record = field(default_factory=Record)
     runs: dict[int, "Run"] = field(default_factory=dict)
     jobs: set[str] = field(default_factory=set)
+    tenancy: Tenancy | None = None
+
+    @property
+    def may_see_private(self) -> bool:
+        return self.trusted and (self.tenancy is None or self.tenancy.private)
+
+    @property
+    def takes_replicas(self) -> bool:
+        return self.tenancy is None or self.tenancy.stores
 
     @property
     def site(self) -> str:

@@ -1,6 +1,7 @@
 """The door to the decisions. Tell it what happened, then ask it for instructions."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from random import Random
 
 from bitdew.data.attributes import Attributes
@@ -15,10 +16,11 @@ from master.core.data.holdings import Kind
 from master.core.data.placement import DEFAULT_GRACE, Placement
 from master.core.dispatch import Dispatcher
 from master.core.flow import output_key
-from master.core.hosts import MASTER, Host, Record
+from master.core.hosts import MASTER, Host, Record, Tenancy
 from master.core.instructions import Finish, Instruction, Probe, Send
 from master.core.job import RunningJob, Surroundings
 from master.core.reckoning import reckon
+from master.core.tasks import Run
 
 
 class FalseClaim(Exception):
@@ -32,6 +34,9 @@ class Scheduler:
         self.hosts: dict[str, Host] = {}
         self.enrolled: set[str] = set()
         """The hosts that may yet come online."""
+        self.tenancies: dict[str, Tenancy] = {}
+        """By owner: each rented node is its own."""
+        self.on_result: Callable[[Run, float], None] | None = None
         self.jobs: dict[str, RunningJob] = {}
         self._records: defaultdict[str, Record] = defaultdict(Record)
         self._outbox: list[Instruction] = []
@@ -48,7 +53,7 @@ class Scheduler:
         )
 
     def host_up(self, host: Host) -> None:
-        host.record = self._records[host.name]
+        host.record, host.tenancy = self._records[host.name], self.tenancies.get(host.owner)
         self.hosts[host.name] = host
         self._dispatcher.add(host)
         self.placement.host_up(host)
@@ -143,6 +148,8 @@ class Scheduler:
                 raise FalseClaim("a claim is not about the task that was assigned")
             self._dispatcher.end(run, done=True)
             job.receive(run, claim, now)
+            if self.on_result and not outcome.failed:
+                self.on_result(run, now)
             if MASTER in holders and not host.own and task.id.stage < job.tree.top:
                 job.record.relayed_bytes += outcome.size
         for site in holders:

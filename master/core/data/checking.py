@@ -67,7 +67,9 @@ def live_replicas(placement: Placement, collection: Collection) -> int:
     """How many online volunteers have a verified copy of the rarest chunk."""
     data, online = placement.holdings.data, placement.depots.online
     private = collection.attributes.private
-    counted = {s for s in collection.verified if s in online and online[s].trusted >= private}
+    counted = {
+        s for s in collection.verified if s in online and online[s].may_see_private >= private
+    }
     counts = (
         sum(copy is Copy.VERIFIED and site in counted for site, copy in data[i].copies.items())
         for i in collection.members
@@ -84,13 +86,17 @@ def unmet(placement: Placement, collection: Collection, replicas: int) -> str | 
         return f"{lost} of {total} chunks are lost: put the data again"
     online = placement.depots.online
     exposed = [
-        s for s, n in collection.placed.items() if n and s in online and not online[s].trusted
+        s
+        for s, n in collection.placed.items()
+        if n and s in online and not online[s].may_see_private
     ]
     if wish.private and exposed:
         return f"some of it is still on {len(exposed)} hosts that are not trusted"
     if absent := sum(not datum.holders for datum in data):
         return f"{absent} of {total} chunks cannot be read from any host that is online"
-    hosts = [host for host in placement.depots.ready.values() if host.trusted >= wish.private]
+    hosts = [
+        host for host in placement.depots.ready.values() if host.may_see_private >= wish.private
+    ]
     kind = "trusted hosts" if wish.private else "hosts"
     sites = placement.wishes.sites(collection)
     if wish.pin and wish.pin not in sites:

@@ -47,22 +47,30 @@ class Audits:
                 chunks[pick], chunks[-1] = chunks[-1], chunks[pick]
                 self.request(site, chunks.pop())
 
+    async def confirm(self, site: str, chunk: DataChunk) -> bool:
+        """Audit one copy now, and act on the outcome."""
+        hub = self._hub
+        try:
+            held = await self._holds(site, chunk)
+        except OSError as error:
+            log.error("cannot audit {site}: {error}", site=site, error=error)
+            hub.reactor.callLater(_RETRY_SECONDS, self.request, site, chunk)
+            return False
+        if held:
+            hub.placement.verified(site, chunk.id)
+        elif site in hub.placement.holders(whole(chunk.id)):
+            log.warn("{site} has lost or damaged {id}", site=site, id=chunk.id)
+            hub.scheduler.withheld(site, whole(chunk.id), hub.now())
+        hub.poke()
+        return held
+
     async def _work(self, site: str) -> None:
         hub, queue = self._hub, self._queues[site]
         try:
             while queue:
                 chunk = queue.popitem(last=False)[0]
-                if site not in hub.placement.holders(whole(chunk.id)):
-                    continue
-                if await self._holds(site, chunk):
-                    hub.placement.verified(site, chunk.id)
-                elif site in hub.placement.holders(whole(chunk.id)):
-                    log.warn("{site} has lost or damaged {id}", site=site, id=chunk.id)
-                    hub.scheduler.withheld(site, whole(chunk.id), hub.now())
-                hub.poke()
-        except OSError as error:
-            log.error("cannot audit {site}: {error}", site=site, error=error)
-            hub.reactor.callLater(_RETRY_SECONDS, self.request, site, chunk)
+                if site in hub.placement.holders(whole(chunk.id)):
+                    await self.confirm(site, chunk)
         finally:
             self._running[site] -= 1
 

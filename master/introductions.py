@@ -57,17 +57,22 @@ class Introductions:
     def __init__(self, hub: "Hub") -> None:
         self._hub = hub
         self._contacts: dict[str, Contact] = {}
-        self._relays: list[Contact] = []
+        self._relays: dict[Contact, None] = {}
 
     def arrive(self, contact: Contact) -> None:
         self._contacts[contact.name] = contact
-        if contact.reachable and contact.door.relays:
-            self._relays.append(contact)
+        self.set_relaying(contact.name, contact.door.relays)
+
+    def set_relaying(self, name: str, relays: bool) -> None:
+        contact = self._contacts.get(name)
+        if contact and relays and contact.reachable:
+            self._relays[contact] = None
+        elif contact:
+            self._relays.pop(contact, None)
 
     def leave(self, contact: Contact) -> None:
         del self._contacts[contact.name]
-        if contact in self._relays:
-            self._relays.remove(contact)
+        self._relays.pop(contact, None)
         for other in contact.acquaintances.values():
             del other.acquaintances[contact.name]
             other.link.send(m.Gone(contact.name))
@@ -115,8 +120,8 @@ class Introductions:
         """A host keeps one relay, so that it needs one link for all its tunnels."""
         if reader.reachable or holder.reachable:
             return None
-        if not (reader.relay and reader.relay.link.open):
-            reader.relay = choice(self._relays) if self._relays else None
+        if reader.relay not in self._relays:
+            reader.relay = choice(list(self._relays)) if self._relays else None
         if reader.relay:
             reader.meet(reader.relay)
         return reader.relay

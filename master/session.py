@@ -1,9 +1,10 @@
 """The master's end of an agent's connection."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
-from msgspec import msgpack, structs
+from msgspec import DecodeError, msgpack, structs
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import connectionDone
 from twisted.internet.task import deferLater
@@ -26,6 +27,7 @@ from master.core.hosts import MASTER, Host
 from master.core.scheduler import FalseClaim
 from master.hub import Hub
 from master.introductions import Contact
+from master.offers import Offers
 
 _PROOF_SECONDS = 60
 _PROBE_STEPS = 5
@@ -37,8 +39,19 @@ _CLONED = (
 log = Logger()
 
 
+@lru_cache(maxsize=16)  # agents dial again and again, and the operator need be told only once
+def _mismatch(version: int) -> str:
+    older = "agent" if version < m.PROTOCOL_VERSION else "master"
+    versions = f"the agent speaks protocol {version} and the master {m.PROTOCOL_VERSION}"
+    log.warn(
+        "turned an agent away: {versions}: upgrade the {older}", versions=versions, older=older
+    )
+    return f"{versions}: upgrade the {older}"
+
+
 class Session(Link):
     decoder = msgpack.Decoder(m.FromAgent)
+    offers: Offers  # from the greeting on
 
     def __init__(
         self, hub: Hub, admit: Callable[[bytes, int], Member | None], lease: float
@@ -54,6 +67,21 @@ class Session(Link):
         self._challenges: dict[bytes, Deferred[bytes]] = {}
         self.host: Host | None = None
 
+    def understands(self, greeting: bytearray) -> bool:
+        try:
+            version = msgpack.decode(greeting, type=m.AnyHello).version
+        except (DecodeError, ValueError, RecursionError):
+            return True  # it is no Hello of any version, and is dealt with as usual
+        if version != m.PROTOCOL_VERSION:
+            # A newer agent keeps dialling, to be there when the master has been upgraded.
+            self.drop(_mismatch(version), final=version < m.PROTOCOL_VERSION)
+        return self.open
+
+    def beat(self) -> None:
+        super().beat()
+        if self.host and self._contact:
+            self.offers.tell_credit()
+
     def handle(self, message: Any) -> None:
         hub, host = self._hub, self.host
         match message:
@@ -63,8 +91,10 @@ class Session(Link):
                 self.drop(printable(message.reason))
             case m.Report() if host:
                 self._report(host, message)
-            case m.Resume() if host and not host.briefed:
-                hub.scheduler.resume(host, message, hub.now())
+            case m.Offering() if host:
+                self.offers.receive(message.offer, message.resume)
+            case m.Leave() if host and not host.own:
+                self.offers.leave()
             case m.Saved() if host:
                 hub.scheduler.saved(host, message.run, message.checkpoint, hub.now())
             case m.Abandon() if host:
@@ -162,8 +192,8 @@ class Session(Link):
         if answer := self._challenges.pop(nonce, None):
             answer.callback(digest)
 
-    def drop(self, reason: str, *, final: bool = False) -> None:
-        super().drop(reason, final=final)
+    def drop(self, reason: str, *, final: bool = False, member: bool = True) -> None:
+        super().drop(reason, final=final, member=member)
         self._leave()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
@@ -183,10 +213,6 @@ class Session(Link):
             log.info("{name} is offline: {why}", name=host.name, why=self.parting)
 
     def _hello(self, hello: m.Hello) -> None:
-        if hello.version != m.PROTOCOL_VERSION:
-            older = "agent" if hello.version < m.PROTOCOL_VERSION else "master"
-            self.drop(f"the agent and the master cannot talk: upgrade the {older}", final=True)
-            return
         try:
             verify(hello.key, Purpose.HELLO, tls.channel_secret(self.transport), hello.signature)
         except ForgedError as error:
@@ -194,7 +220,7 @@ class Session(Link):
         member = self._admit(hello.key, hello.slots)
         if member is None or member.banned:
             why = "its owner was revoked" if member else "the master does not know this host"
-            self.drop(f"{why}: ask for a new invite", final=True)
+            self.drop(f"{why}: ask for a new invite", final=True, member=False)
             return
         if earlier := self._hub.sessions.get(member.name):
             earlier.drop(_CLONED, final=True)
@@ -212,6 +238,7 @@ class Session(Link):
             platform=hello.platform,
             briefed=False,
         )
+        self.offers = Offers(self._hub, self, self.host)
         self.greet(self._lease)
         peer = self.transport.getPeer()
         seen_as = Address(str(plain_ip(peer.host)), peer.port)
@@ -222,6 +249,8 @@ class Session(Link):
         self.send(m.Welcome(member.name, self._lease, ticket_key, seen_as.host))
         self._hub.sessions[member.name] = self
         self._hub.scheduler.host_up(self.host)
+        if self._contact:
+            self.offers.tell_credit()
         log.info("{name} is online with {slots} slots", name=member.name, slots=hello.slots)
 
     def _report(self, host: Host, report: m.Report) -> None:

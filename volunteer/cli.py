@@ -1,9 +1,9 @@
 """The `bitdew-volunteer` command."""
 
 import ipaddress
-import os
-import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -11,17 +11,28 @@ import click
 from bitdew import commands, limits
 from bitdew.client.homes import volunteer_home
 from bitdew.errors import BitdewError
-from volunteer.options import Options, physical_memory
+from volunteer import buttons
+from volunteer.options import Options
+from volunteer.service import commands as service
 
-_slots = click.option(
-    "--slots",
-    type=click.IntRange(0, limits.SLOTS_PER_HOST),
-    default=max(1, (os.cpu_count() or 1) // 2),
-    help="Tasks to run at once; half of the cores by default.",
-)
+_ALWAYS = {"idle": "off", "on_battery": True, "busy": "off"}
 
 
-@click.group()
+class _NoRestart(click.ClickException):
+    exit_code = 78  # EX_CONFIG: tells a service manager that another start would end the same way
+
+
+@contextmanager
+def _for_good() -> Iterator[None]:
+    from volunteer.connection import Dismissed
+
+    try:
+        yield
+    except Dismissed as error:
+        raise _NoRestart(str(error)) from None
+
+
+@click.group(commands=[*buttons.COMMANDS, *service.COMMANDS])
 @click.version_option(package_name="bitdew")
 def cli() -> None:
     """Lend this machine to a bitdew grid."""
@@ -32,44 +43,64 @@ def cli() -> None:
 @click.option("--replace", is_flag=True, help="Leave the grid that this machine belongs to.")
 def join(invite: str, replace: bool) -> None:
     """Join the grid that INVITE comes from."""
-    from bitdew.client.api import Api
-    from bitdew.wire import credentials
-    from bitdew.wire.api import Admitted, Redemption
-    from certify.keys import Identity
+    from bitdew.wire.credentials import Invite
+    from volunteer import enrolling
 
-    parsed, identity, home = credentials.Invite.parse(invite), Identity(), volunteer_home()
-    path = home / credentials.MEMBERSHIP_FILE
-    if path.exists() and not replace:
-        current = credentials.load(path, credentials.Membership)
-        if current.pin != parsed.pin:
-            raise BitdewError(
-                f"this machine belongs to {current.address}: add --replace to leave it"
-            )
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)  # before the invite is spent
-    redemption = Redemption(parsed.secret, identity.public, socket.gethostname())
-    admitted = Api(parsed.address, parsed.pin).call("POST", "/join", Admitted, redemption)
-    membership = credentials.Membership(
-        parsed.address, parsed.pin, admitted.master_key, identity.seed
-    )
-    credentials.save(path, membership)
-    commands.tell(f"Joined {parsed.address} as {admitted.name}. Start with: bitdew-volunteer run")
+    name, address = enrolling.join(volunteer_home(), invite, replace), Invite.parse(invite).address
+    commands.tell(f"Joined {address} as {name}. Start with: bitdew-volunteer run")
+
+
+def _join_once(home: Path, invite: str | None, invite_file: Path | None) -> None:
+    """In a process of its own, so that the agent does not carry an HTTP client for good."""
+    import subprocess
+
+    from volunteer.enrolling import has_joined
+
+    if has_joined(home):
+        return
+    if not invite and invite_file and invite_file.exists():
+        invite = invite_file.read_text("utf-8-sig", "replace")
+    if not invite:
+        elsewhere = f", or put the invite in {invite_file}" if invite_file else ""
+        raise _NoRestart(buttons.NOT_JOINED + elsewhere)
+    command = [sys.executable, "-P", "-m", "volunteer", "enrol", str(home)]
+    if status := subprocess.run(command, input=invite.encode(), check=False).returncode:
+        raise click.exceptions.Exit(status)
+
+
+@cli.command(hidden=True)
+@click.argument("home", type=Path)
+def enrol(home: Path) -> None:
+    """Join with the invite on standard input."""
+    from bitdew.errors import Unreachable
+    from volunteer import enrolling
+
+    try:
+        commands.tell(f"Joined as {enrolling.join(home, sys.stdin.buffer.read().decode())}.")
+    except Unreachable:
+        raise
+    except BitdewError as error:
+        raise _NoRestart(str(error)) from None
 
 
 @cli.command()
-@_slots
+@click.option("--slots", metavar="N", help="Tasks to run at once; 0 to store data only.")
+@click.option("--memory", metavar="SIZE", help="The most for one task.")
+@click.option("--disk", metavar="SIZE", help="The most data to keep; 0 to compute only.")
+@click.option("--always", is_flag=True, help="Ignore idle time, battery and load.")
+@click.option("--no-relay", is_flag=True, help="Pass on no traffic between other hosts.")
+@click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=buttons.typed_settings,
+    help="Any setting of the policy, for this run.",
+)
 @commands.env_option
-@click.option("--always", is_flag=True, help="Work whether or not the machine is in use.")
 @commands.no_sandbox_option
 @click.option("--no-listen", is_flag=True, help="Only dial out; let no peer dial in.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port for peers.")
-@click.option(
-    "--memory",
-    type=commands.SIZE,
-    help="The most for one task; by default its share of half of the machine's.",
-)
-@click.option("--invite", help="Join with this first, unless this machine has joined already.")
-@click.option("--no-relay", is_flag=True, help="Pass on no traffic between other hosts.")
-@click.option("--disk", type=commands.SIZE, help="The most that replicas may bring the store to.")
 @click.option(
     "--allow-source",
     multiple=True,
@@ -77,74 +108,93 @@ def join(invite: str, replace: bool) -> None:
     metavar="NETWORK",
     help="A private network from which data may be fetched by URL.",
 )
+@click.option("--invite", help="Join with this first, unless this machine has joined already.")
+@click.option("--invite-file", type=Path, help="The same, with the invite in a file.")
+@click.option("--hand-over", is_flag=True, help="On SIGTERM, first hand over what is only here.")
+@click.option(
+    "--hand-over-within", type=commands.DURATION, default="90s", help="The most time for that."
+)
+@click.option(
+    "--give-up-after", type=commands.DURATION, help="Exit after so long without the master."
+)
 def run(
-    slots: int,
-    env: dict[str, str],
+    slots: str | None,
+    memory: str | None,
+    disk: str | None,
     always: bool,
+    no_relay: bool,
+    changes: dict[str, object],
+    env: dict[str, str],
     no_sandbox: bool,
     no_listen: bool,
     port: int,
-    memory: int | None,
-    invite: str | None,
-    no_relay: bool,
-    disk: int | None,
     allow_source: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...],
+    invite: str | None,
+    invite_file: Path | None,
+    hand_over: bool,
+    hand_over_within: int,
+    give_up_after: int | None,
 ) -> None:
-    """Run tasks in the foreground until interrupted."""
-    from bitdew.wire import credentials
+    """Work by the policy, in the foreground, until interrupted. Options override the policy."""
+    from volunteer.policy.settings import BadSetting, checked
 
-    home = volunteer_home()
-    path = home / credentials.MEMBERSHIP_FILE
-    memory = memory or physical_memory() // 2 // max(slots, 1) or None
-    if invite and not path.exists():
-        click.get_current_context().invoke(join, invite=invite, replace=False)
-    if not path.exists():
-        raise BitdewError("this machine has not joined a grid: run `bitdew-volunteer join INVITE`")
-    _work(
-        home,
-        Options(
-            slots,
-            env,
-            not no_listen,
-            port,
-            not no_relay,
-            disk,
-            allow_source,
-            memory,
-            not no_sandbox,
-        ),
-        path,
+    flags = {"slots": slots, "memory": memory, "disk": disk, "relay": False if no_relay else None}
+    try:
+        overrides = (_ALWAYS if always else {}) | checked(changes)
+        overrides |= checked({name: value for name, value in flags.items() if value is not None})
+    except BadSetting as error:
+        raise click.UsageError(str(error)) from None
+    _join_once(home := volunteer_home(), invite, invite_file)
+
+    from volunteer import running
+
+    base = Options(
+        0,
+        env,
+        listen=not no_listen,
+        port=port,
+        source_networks=allow_source,
+        sandbox=not no_sandbox,
     )
+    terms = running.Terms(overrides, give_up_after, hand_over_within if hand_over else None)
+    with _for_good():
+        running.for_owner(home, base, terms)
 
 
 @cli.command(hidden=True)
 @click.argument("home", type=Path)
-@_slots
+def depart(home: Path) -> None:
+    """Be the agent for `leave`, and end with it."""
+    from volunteer import running
+
+    terms = running.Terms(_ALWAYS | {"slots": 0})
+    running.for_owner(home, Options(0, {}, sandbox=False), terms, departing=True)
+
+
+@cli.command(hidden=True)
+@click.argument("home", type=Path)
+@click.option("--slots", type=click.IntRange(0, limits.SLOTS_PER_HOST), required=True)
 @commands.env_option
 @commands.no_sandbox_option
 def attach(home: Path, slots: int, env: dict[str, str], no_sandbox: bool) -> None:
     """Work for the master that started this process, and end with it."""
-    _work(home, Options(slots, env, sandbox=not no_sandbox), None)
-
-
-def _work(home: Path, options: Options, membership_file: Path | None) -> None:
     import msgspec
 
-    from bitdew.wire import credentials, daemon
-    from volunteer.agent import Agent
-    from volunteer.connection import stay_connected
+    from bitdew.wire import credentials
+    from volunteer import running
 
-    if membership_file:
-        membership = credentials.load(membership_file, credentials.Membership)
-    elif line := sys.stdin.buffer.readline():
+    if line := sys.stdin.buffer.readline():
         membership = msgspec.json.decode(line, type=credentials.Membership)
-    else:
-        return
-    with daemon.exclusive(home, "an agent"):
-        daemon.run(
-            lambda reactor: stay_connected(Agent(reactor, membership, home, options)),
-            supervised=membership_file is None,
-        )
+        running.for_master(home, membership, Options(slots, env, sandbox=not no_sandbox))
+
+
+@cli.command("report-activity", hidden=True)
+@click.argument("folder", type=Path)
+def report_activity(folder: Path) -> None:
+    """Tell the system's agent of this desktop's idle time, for as long as the desktop runs."""
+    from volunteer.sensing import reports
+
+    reports.keep_reporting(folder)
 
 
 def main() -> None:

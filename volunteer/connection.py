@@ -11,13 +11,12 @@ from msgspec import msgpack
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IHandshakeListener
 from twisted.internet.protocol import connectionDone
-from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from bitdew.errors import BitdewError
+from bitdew.errors import BitdewError, printable
 from bitdew.wire import messages as m
 from bitdew.wire import tls
 from bitdew.wire.addresses import Address
@@ -26,7 +25,6 @@ from certify.keys import Purpose
 from volunteer import platforms
 from volunteer.agent import Agent
 from volunteer.fetching import Fetcher
-from volunteer.options import physical_memory
 from volunteer.peers import sockets
 from volunteer.peers.routes import Peers
 
@@ -39,13 +37,17 @@ _BEATS_PER_ROOM_REPORT = 8
 log = Logger()
 
 
+class Dismissed(BitdewError):
+    """There is no point in starting this agent again."""
+
+
 @implementer(IHandshakeListener)
 class MasterLink(Link):
     decoder = msgpack.Decoder(m.FromMaster)
     patience = float("inf")  # the master may first have to get the data itself
 
     def __init__(self, agent: Agent) -> None:
-        super().__init__(agent.reactor, agent.keeper.store)
+        super().__init__(agent.reactor, agent.keeper.store, agent.bandwidth)
         self._agent = agent
         self._pinned = False
         self._peers: Peers | None = None
@@ -68,10 +70,10 @@ class MasterLink(Link):
                 m.PROTOCOL_VERSION,
                 agent.identity.public,
                 signature,
-                agent.options.slots,
+                agent.offer.slots,
                 python,
                 door,
-                agent.options.memory or physical_memory(),
+                agent.offer.memory,
                 platforms.family(),
             )
         )
@@ -81,7 +83,8 @@ class MasterLink(Link):
         if not self._pinned:
             self.abort()
         elif isinstance(message, m.Goodbye):
-            self.parting, self.final = message.reason, message.final
+            self.parting, self.final = printable(message.reason), message.final
+            self._agent.member = message.member
             self.abort()
         elif isinstance(message, m.Ping):
             self.send(m.Heartbeat())
@@ -113,12 +116,14 @@ class MasterLink(Link):
             self.closed.callback(None)
 
     def _open_door(self) -> m.Door:
-        options, here = self._agent.options, self.transport.getHost()
+        agent, here = self._agent, self.transport.getHost()
         local, identity = Address(here.host, here.port), tls.Peer()
-        self._peers = Peers(self, identity, local, listen=options.listen, relay=options.relay)
+        self._peers = Peers(
+            self, identity, local, listen=agent.options.listen, relays=lambda: agent.offer.relays
+        )
         machine = _BOOT_ID.read_text() if _BOOT_ID.exists() else socket.gethostname()
         token = sha256(self._agent.membership.pin + machine.encode()).digest()
-        return m.Door(identity.pin, local, bool(self._peers.door), options.relay, token)
+        return m.Door(identity.pin, local, bool(self._peers.door), agent.offer.relays, token)
 
     def _welcomed(self, welcome: m.Welcome) -> None:
         self.greet(welcome.lease)
@@ -127,7 +132,7 @@ class MasterLink(Link):
         if peers := self._peers:
             peers.ticket_key, peers.lease = welcome.ticket_key, welcome.lease
             fetcher = Fetcher(self, peers, self._agent.options, welcome.seen_as)
-        self._agent.connected(self, fetcher)
+        self._agent.connected(self, fetcher, printable(welcome.name))
 
 
 def _dial(agent: Agent) -> socket.socket:
@@ -164,12 +169,15 @@ async def stay_connected(agent: Agent) -> None:
             link.parting = error.strerror or str(error)
         else:
             await link.closed
+        if link.final and agent.offer.parting and not agent.member:
+            raise Dismissed("this machine has left the grid")
         if link.final:
-            raise BitdewError(f"the master at {address} turned this agent away: {link.parting}")
+            raise Dismissed(f"the master at {address} turned this agent away: {link.parting}")
+        agent.trouble = link.parting
         if link.greeted:
             pause, complaint = _FIRST_RETRY_SECONDS, ""
         if link.parting != complaint:
             complaint = link.parting
             log.warn("no master at {at}, trying again: {why}", at=str(address), why=complaint)
-        await deferLater(reactor, pause * random.uniform(0.5, 1.5))
+        await agent.wait_to_dial(pause * random.uniform(0.5, 1.5))
         pause = min(2 * pause, _LAST_RETRY_SECONDS)

@@ -101,7 +101,9 @@ class Fetcher:
         async with self._origin_turns:
             try:
                 await sockets.in_background(
-                    self._master.reactor, origins.fetch_range, url, start, chunk.size, path, policy
+                    self._master.reactor,
+                    origins.fetch_range,
+                    *(url, start, chunk.size, path, policy, self._master.bandwidth.down),
                 )
                 await transfers.admit(store, path, chunk.id)
             except (origins.OriginError, CorruptError) as error:

@@ -44,6 +44,11 @@ class Keeper:
         if fetcher:
             fetcher.close()
 
+    def set_room(self, disk: int | None) -> None:
+        if disk != self._disk:
+            self._disk = disk
+            self.report_room()
+
     def report_room(self) -> None:
         free = shutil.disk_usage(self.store.root).free - _LEAVE_FREE_BYTES
         if self._disk is not None:

@@ -1,7 +1,7 @@
 """What a volunteer allows."""
 
-import os
 from dataclasses import dataclass
+from functools import cache
 from ipaddress import IPv4Network, IPv6Network
 
 
@@ -18,8 +18,8 @@ class Options:
     sandbox: bool = True
 
 
+@cache
 def physical_memory() -> int:
-    """0 where the system does not say."""
-    if not hasattr(os, "sysconf"):
-        return 0
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil
+
+    return psutil.virtual_memory().total

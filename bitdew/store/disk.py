@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from bitdew.data import names
@@ -23,6 +24,8 @@ class Store:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._incoming.mkdir(exist_ok=True)
         self._checked: dict[str, tuple[int, float]] = {}  # the file's date, and when
+        self._changes = 0
+        self._size = -1, 0  # after so many changes
 
     def temporary(self) -> Path:
         """A fresh path on the store's file system, to fill and then `admit`."""
@@ -108,6 +111,7 @@ class Store:
     def remove(self, data_id: str) -> None:
         """Removing an item also removes any slices of it."""
         self.path(data_id).unlink(missing_ok=True)
+        self._changes += 1
         if names.is_item(data_id):
             shutil.rmtree(self._slices(data_id), ignore_errors=True)
         elif names.part_of(data_id) is not None:
@@ -119,11 +123,14 @@ class Store:
         return (path.name for path in self.root.glob("??/*") if names.is_valid(path.name))
 
     def size(self) -> int:
-        total = 0
-        for path in self.root.glob("??/*"):
-            with suppress(FileNotFoundError):
-                total += path.stat().st_size
-        return total
+        """Counted again only after this object has changed something."""
+        if (changes := self._changes) != self._size[0]:
+            total = 0
+            for path in chain(self.root.glob("??/*"), self.root.glob("??/*.slices/*")):
+                with suppress(FileNotFoundError):
+                    total += path.stat().st_size if path.suffix != ".slices" else 0
+            self._size = changes, total
+        return self._size[1]
 
     def sweep(self) -> None:
         """Remove what an earlier process left that nothing accounts for."""
@@ -178,4 +185,5 @@ class Store:
         ):  # replacing a synced copy would make it unsynced again
             target.parent.mkdir(parents=True, exist_ok=True)
             path.replace(target)
+            self._changes += 1
             self._note_checked(data_id)

@@ -1,5 +1,6 @@
 """Runs a master or an agent in the foreground until it is told to stop."""
 
+import logging.handlers
 import os
 import sys
 import threading
@@ -25,6 +26,10 @@ from twisted.python.failure import Failure
 from bitdew.errors import BitdewError, printable
 
 _LOCK_SECONDS = 3  # a predecessor that was just told to stop needs a moment
+_LOG_BYTES = 1 << 20
+_OLD_LOGS = 3
+
+_file_log = logging.Logger(__name__, logging.INFO)
 
 
 @contextmanager
@@ -41,14 +46,16 @@ def exclusive(home: Path, what: str) -> Iterator[None]:
         lock.release()
 
 
-def run(main: Callable[[Any], Coroutine[Any, Any, None]], *, supervised: bool) -> None:
+def run(
+    main: Callable[[Any], Coroutine[Any, Any, None]], *, supervised: bool, log: Path | None = None
+) -> None:
     """Run until `main` ends or a signal arrives; if supervised, also until standard input stirs."""
     from twisted.internet import reactor as installed
 
     reactor: Any = installed
     reactor.seconds = time.monotonic  # timers must not follow the wall clock when it is set
     Factory.noisy = False
-    _log_to_stderr(LogLevel.error if supervised else LogLevel.info)
+    _begin_logging(LogLevel.error if supervised else LogLevel.info, log)
     failures: list[Failure] = []
 
     def stop(result: object = None) -> None:
@@ -68,15 +75,31 @@ def run(main: Callable[[Any], Coroutine[Any, Any, None]], *, supervised: bool) -
     reactor.callWhenRunning(lambda: Deferred.fromCoroutine(main(reactor)).addBoth(stop))
     reactor.run()
     for failure in failures:
+        _note(failure.getErrorMessage(), to_stderr=False)  # the command prints it
         failure.raiseException()
 
 
-def _log_to_stderr(level: Any) -> None:
+def _note(text: str, *, to_stderr: bool = True) -> None:
+    line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}"
+    if to_stderr:
+        print(line, file=sys.stderr, flush=True)
+    _file_log.info("%s", line)
+
+
+def _begin_logging(level: Any, path: Path | None) -> None:
+    if path:
+        logging.raiseExceptions = False  # a full disk costs lines, and nothing else
+        _file_log.addHandler(
+            logging.handlers.RotatingFileHandler(
+                path, maxBytes=_LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", delay=True
+            )
+        )
+
     def write(event: dict[str, Any]) -> None:
         text = formatEvent(event)
         if failure := event.get("log_failure"):
             text += f"\n{failure.getTraceback()}"
-        print(time.strftime("%Y-%m-%d %H:%M:%S"), printable(text), file=sys.stderr, flush=True)
+        _note(text)
 
     predicate = LogLevelFilterPredicate(LogLevel.error)
     for namespace in "bitdew", "master", "volunteer":

@@ -56,6 +56,10 @@ class Framed(Protocol):
         """Called a few times in each lease."""
         raise NotImplementedError
 
+    def understands(self, greeting: bytearray) -> bool:
+        """Sees each message before the peer is known, and before it is decoded."""
+        return True
+
     def connectionMade(self) -> None:
         self.open = True
         self._heart.start(DEFAULT_LEASE / _BEATS_PER_LEASE, now=False)
@@ -80,10 +84,10 @@ class Framed(Protocol):
         if self.open:
             self.transport.write(_HEADER.pack(len(body), stream) + body)
 
-    def drop(self, reason: str, *, final: bool = False) -> None:
+    def drop(self, reason: str, *, final: bool = False, member: bool = True) -> None:
         if self.open:
             self.parting = reason
-            self.send(Goodbye(reason[:1000], final))
+            self.send(Goodbye(reason[:1000], final, member))
             self.open = False
             self.transport.unregisterProducer()
             self.transport.loseConnection()
@@ -129,6 +133,8 @@ class Framed(Protocol):
 
     def _end_message(self) -> None:
         body, self._buffer = self._buffer, bytearray()
+        if not (self.greeted or self.understands(body)):
+            return
         try:
             message = self.decoder.decode(body)
         except (ValueError, RecursionError) as error:

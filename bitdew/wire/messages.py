@@ -31,8 +31,11 @@ class Heartbeat(Message):
 
 
 class Goodbye(Message):
+    """Every version must be able to read this: fields may only be added at the end."""
+
     reason: Text
     final: bool = False  # there is no point in dialling again
+    member: bool = True  # false if the grid wants nothing more of this host, not even its data
 
 
 class Get(Message):
@@ -40,6 +43,7 @@ class Get(Message):
     id: DataId
     offset: Annotated[int, Meta(ge=0)] = 0
     ticket: bytes = b""  # the master's permission, for a peer
+    length: Annotated[int, Meta(ge=1)] | None = None  # at most so much, for a reader with a limit
 
 
 class End(Message):
@@ -88,6 +92,12 @@ class Card(Struct, array_like=True):
     name: str
     pin: Pin
     addresses: list[Address]
+
+
+class AnyHello(Struct, tag="Hello", array_like=True):
+    """How the Hello of every version begins."""
+
+    version: int
 
 
 class Hello(Message):
@@ -159,11 +169,46 @@ class Carried(Struct, array_like=True):
     partners: tuple[str, ...]
 
 
-class Resume(Message):
+class Resume(Struct, array_like=True):
     """What a host still has from its last connection. Its claims follow."""
 
     jobs: Annotated[list[str], Meta(max_length=PAGE)]
     runs: Annotated[list[Carried], Meta(max_length=10 * PAGE)]
+
+
+class Offer(Struct, frozen=True, array_like=True):
+    """What a host's owner allows."""
+
+    slots: Annotated[int, Meta(ge=0, le=limits.SLOTS_PER_HOST)]
+    memory: Annotated[int, Meta(ge=0)]  # for each slot
+    reason: Text = ""  # why it takes no new tasks
+    relays: bool = False
+    parting: bool = False  # it wants to finish its tasks, hand over its data, and go
+
+
+class Offering(Message):
+    """The first has a `resume`. So has one that brings slots back, as runs go with the slots."""
+
+    offer: Offer
+    resume: Resume | None = None
+
+
+class Leave(Message):
+    """Forget this host for good."""
+
+
+class Handing(Message):
+    """To a parting host: how many bytes exist only there."""
+
+    left: int
+    done: bool = False
+
+
+class Credit(Message):
+    """The certified work of all the hosts of this owner."""
+
+    tasks: int
+    seconds: float
 
 
 class Saved(Message):
@@ -262,9 +307,10 @@ class Evict(Message):
 
 FromPeer = Heartbeat | Goodbye | Get | End | Missing | Stop | Tunnel | TunnelCredit | TunnelEnd
 AboutData = Have | Lack | Room | Locate | Suspect | Relayed | Summon | Proof | Late
-FromAgent = FromPeer | Hello | Resume | Report | Saved | Abandon | AboutData
+FromAgent = FromPeer | Hello | Offering | Leave | Report | Saved | Abandon | AboutData
 AboutWork = OpenJob | CloseJob | Assign | Cancel
-FromMaster = FromPeer | Welcome | Ping | AboutWork | Fetch | Evict | Located | Dial | Gone | Prove
+AboutStore = Fetch | Evict | Located | Prove
+FromMaster = FromPeer | Welcome | Ping | AboutWork | AboutStore | Dial | Gone | Handing | Credit
 
 
 def pages(entries: list[T]) -> list[list[T]]:

@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+from bitdew.wire.pacing import Meter
+
 ATTEMPTS = 5
 FIRST_PAUSE = 0.25  # seconds; it doubles
 SILENCE = 20.0  # seconds
@@ -30,7 +32,6 @@ MOST_SKIPPED = 256 * 1024 * 1024  # to reach a range on a server that only sends
 _PORTS = {"http": 80, "https": 443, "ftp": 21}
 _MOST_ADDRESSES = 4
 _MOST_CHATTER = 256 * 1024  # headers and FTP replies
-_BLOCK = 256 * 1024
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,20})-\d+/(\d{1,20}|\*)")
 
 _NAT64 = IPv6Network("64:ff9b::/96")
@@ -91,7 +92,9 @@ def ftp_path(url_path: str) -> str:
     return unquote_to_bytes(url_path.removeprefix("/")).decode("latin-1")
 
 
-def fetch_range(url: str, start: int, length: int, path: Path, policy: SourcePolicy) -> None:
+def fetch_range(
+    url: str, start: int, length: int, path: Path, policy: SourcePolicy, pace: Meter | None = None
+) -> None:
     """Make `path` hold bytes [start, start + length) of the URL, going on from what it holds.
 
     What arrived stays there after a failure. The caller checks the hash, and removes a file that
@@ -100,7 +103,7 @@ def fetch_range(url: str, start: int, length: int, path: Path, policy: SourcePol
     if start < 0 or length < 0:
         raise OriginError("a range cannot be negative")
     skipping = min(start, MOST_SKIPPED) / (64 * SLOWEST)  # worth it only if it is quick
-    origin = _Origin(url, policy, PATIENCE + length / SLOWEST + skipping)
+    origin = _Origin(url, policy, PATIENCE + length / SLOWEST + skipping, pace or Meter())
     try:
         with path.open("ab") as file:
             if file.tell() > length:
@@ -136,7 +139,7 @@ def _empty(file: BinaryIO) -> None:
 class _Origin:
     """One URL, whose name is resolved once: a second answer could lead somewhere else."""
 
-    def __init__(self, url: str, policy: SourcePolicy, seconds: float) -> None:
+    def __init__(self, url: str, policy: SourcePolicy, seconds: float, pace: Meter) -> None:
         try:
             self._url = urlsplit(url)
             self._port = self._url.port or _PORTS.get(self._url.scheme, 0)
@@ -154,6 +157,7 @@ class _Origin:
         self._deadline = time.monotonic() + PATIENCE
         self._last_deadline = time.monotonic() + seconds
         self._allowance = 0
+        self._pace = pace
 
     def blocks(self, start: int, wanted: int, end: int) -> Generator[bytes | None, None, None]:
         """One attempt at [wanted, end). None means that it starts over from `start`."""
@@ -173,11 +177,15 @@ class _Origin:
                     raise OriginError(f"{self.host} does not send the range that it is asked for")
                 self._allowance += 2 * (end - position)  # with room for chunked encoding
                 while position < end:
-                    block = body.read1(min(_BLOCK, end - position))
+                    block = body.read1(min(self._pace.piece, end - position))
                     if not block:
                         raise _Setback("cut the download short")
                     yield block[max(0, wanted - position) :]
                     position += len(block)
+                    if pause := self._pace.charge(len(block)):
+                        self._deadline += pause  # our own slowness is not the server's
+                        self._last_deadline += pause
+                        time.sleep(pause)
         except ssl.SSLCertVerificationError:
             raise OriginError(f"{self.host} has no valid certificate") from None
         except ftplib.error_perm as error:

@@ -10,6 +10,7 @@ from typing import Any
 from twisted.internet.defer import Deferred, DeferredSemaphore
 from twisted.internet.interfaces import IPushProducer
 from twisted.internet.protocol import connectionDone
+from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 from twisted.python.failure import Failure
 from zope.interface import implementer
@@ -21,9 +22,9 @@ from bitdew.store.items import CorruptError
 from bitdew.store.spans import Span, open_spans
 from bitdew.wire.framing import Framed, ProtocolError
 from bitdew.wire.messages import End, Get, Missing, Stop
+from bitdew.wire.pacing import Bandwidth, Meter
 
-_PIECE_BYTES = 256 * limits.KIB
-_PIECES_PER_TURN = 8
+_BYTES_PER_TURN = 2 * limits.MIB
 _PROOF_ALLOWANCE = 512
 _PARALLEL_DOWNLOADS = 16
 
@@ -43,6 +44,7 @@ class _Download:
         self.file = path.open("ab")
         self.offset = self.file.tell()
         self.room = limit - self.offset
+        self.size = self.offset
         self.done: Deferred[None] = Deferred()
 
 
@@ -64,15 +66,18 @@ def after(reactor: Any, seconds: float, action: Callable[[], None]) -> Iterator[
             timer.cancel()
 
 
-def _pieces(export: Export | None, offset: int) -> Iterator[bytes]:
+def _pieces(export: Export | None, request: Get, meter: Meter) -> Iterator[bytes]:
     if export:
         proof, span = export
-        skipped = min(span.length, max(0, offset - len(proof)))
-        with open_spans(Span(span.path, span.start + skipped, span.length - skipped)) as stream:
-            piece = proof[offset:] + stream.read(_PIECE_BYTES)
+        skipped = min(span.length, max(0, request.offset - len(proof)))
+        proof, length = proof[request.offset :][: request.length], span.length - skipped
+        if request.length:
+            length = min(length, request.length - len(proof))
+        with open_spans(Span(span.path, span.start + skipped, length)) as stream:
+            piece = proof + stream.read(meter.piece)
             while piece:
                 yield piece
-                piece = stream.read(_PIECE_BYTES)
+                piece = stream.read(meter.piece)
 
 
 def _refusal() -> Iterator[bytes]:
@@ -85,9 +90,11 @@ class Link(Framed):
     patience: float = 4
     """For how many beats the peer may owe data and send none."""
 
-    def __init__(self, reactor: Any, store: Store) -> None:
+    def __init__(self, reactor: Any, store: Store, bandwidth: Bandwidth | None = None) -> None:
         super().__init__(reactor)
         self.store = store
+        self.bandwidth = bandwidth or Bandwidth()
+        self._receiving = 0
         self._downloads: dict[int, _Download] = {}
         self._streams = count()
         self._turns = DeferredSemaphore(_PARALLEL_DOWNLOADS)
@@ -108,7 +115,7 @@ class Link(Framed):
 
     @property
     def transferring(self) -> bool:
-        return bool(self._downloads or self._asked)
+        return bool(self._receiving or self._asked)
 
     @property
     def writable(self) -> bool:
@@ -151,19 +158,39 @@ class Link(Framed):
     async def receive(self, chunk: DataChunk, path: Path, ticket: bytes = b"") -> bool:
         """Add the rest of the data to a file. Says whether the file held some already."""
         await self._turns.acquire()
-        stream = next(self._streams) % 0xFFFFFFFF + 1
+        self._receiving += 1
+        meter, resumed = self.bandwidth.down, None
         try:
-            if not self.open:
-                raise Unavailable(self.parting)
-            download = self._downloads[stream] = _Download(path, chunk.size + _PROOF_ALLOWANCE)
-            self.send(Get(stream, chunk.id, download.offset, ticket))
+            while True:
+                # Under a limit it asks for a piece at a time. Reading slowly would delay messages.
+                length = meter.piece if meter.rate else None
+                download = await self._receive_once(chunk, path, ticket, length)
+                resumed = download.offset > 0 if resumed is None else resumed
+                arrived = download.size - download.offset
+                if pause := meter.charge(arrived):
+                    await deferLater(self.reactor, pause)
+                if arrived != length:
+                    return resumed
+        finally:
+            self._receiving -= 1
+            self.reactor.callLater(0, self._turns.release)  # a long queue would recurse
+
+    async def _receive_once(
+        self, chunk: DataChunk, path: Path, ticket: bytes, length: int | None
+    ) -> _Download:
+        if not self.open:
+            raise Unavailable(self.parting)
+        stream = next(self._streams) % 0xFFFFFFFF + 1
+        download = self._downloads[stream] = _Download(path, chunk.size + _PROOF_ALLOWANCE)
+        download.room = min(download.room, length or download.room)
+        try:
+            self.send(Get(stream, chunk.id, download.offset, ticket, length))
             with download.file:
                 await download.done
-            return download.offset > 0
+            return download
         finally:
             if self._downloads.pop(stream, None):
                 self.send(Stop(stream))
-            self.reactor.callLater(0, self._turns.release)  # a long queue would recurse
 
     def beat(self) -> None:
         self._idle_beats = self._idle_beats + 1 if self._downloads else 0
@@ -205,6 +232,7 @@ class Link(Framed):
         if download := self._downloads.get(stream):
             self._idle_beats = 0
             download.room -= len(content)
+            download.size += len(content)
             if download.room < 0:
                 raise ProtocolError("more bytes than the data has")
             try:
@@ -241,7 +269,7 @@ class Link(Framed):
 
     async def _serve(self, request: Get) -> None:
         try:
-            pieces = _pieces(await self.provide(request), request.offset)
+            pieces = _pieces(await self.provide(request), request, self.bandwidth.up)
         except (Unavailable, OSError, CorruptError):
             pieces = _refusal()
         if self.open and request.stream in self._asked:
@@ -254,7 +282,7 @@ class Link(Framed):
 
     def _pump(self) -> None:
         self._next_turn = None
-        budget = _PIECES_PER_TURN * _PIECE_BYTES
+        budget = _BYTES_PER_TURN
         while self._uploads and not self._paused and budget > 0:
             stream, pieces = next(iter(self._uploads.items()))
             try:
@@ -266,6 +294,11 @@ class Link(Framed):
                 budget -= len(piece)
                 self._uploads.move_to_end(stream)
                 self.send_bytes(stream, piece)
+                if (pause := self.bandwidth.up.charge(len(piece))) and self.open:
+                    if self._next_turn:
+                        self._next_turn.cancel()
+                    self._next_turn = self.reactor.callLater(pause, self._pump)
+                    return
             else:
                 del self._uploads[stream]
                 self._asked.discard(stream)

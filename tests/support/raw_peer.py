@@ -30,7 +30,7 @@ class RawPeer:
         peer.identity = Identity(credentials.load(path, credentials.Membership).seed)
         peer.send(peer.hello(peer.identity, slots))
         peer.expect(m.Welcome)
-        peer.send(m.Resume([], []), m.Room(room))
+        peer.send(m.Offering(m.Offer(slots, 0), m.Resume([], [])), m.Room(room))
         return peer
 
     def getHandle(self):

@@ -106,7 +106,7 @@ def test_revoking_shuts_out_hosts_logins_and_invites(cluster):
     agent, home, spare = cluster.volunteer("eve"), cluster.submitter("eve"), cluster.invite("eve")
     job = cluster.detach(cluster.job_file(SQUARES), "--range", 3, home=home)
     cluster.bitdew("revoke", "Eve")
-    assert agent.process.wait(30) == 1 and "revoked" in agent.said()
+    assert agent.process.wait(30) == 78 and "revoked" in agent.said()
     assert cluster.host(agent).state == "banned"
     until(lambda: cluster.status(job).state == "cancelled")
     again = command(

@@ -94,7 +94,7 @@ class PeerLink(Link):
     def __init__(
         self, peers: "Peers", card: m.Card, route: str, via: str | None, greeting: Greeting
     ) -> None:
-        super().__init__(peers.reactor, peers.store)
+        super().__init__(peers.reactor, peers.store, peers.bandwidth)
         self._peers = peers
         self._greeting = greeting
         self.card = card

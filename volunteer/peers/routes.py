@@ -35,10 +35,17 @@ class Peers:
     """Lives as long as one connection to the master, whose port it shares."""
 
     def __init__(
-        self, master: Link, identity: tls.Peer, local: Address, *, listen: bool, relay: bool
+        self,
+        master: Link,
+        identity: tls.Peer,
+        local: Address,
+        *,
+        listen: bool,
+        relays: Callable[[], bool],
     ) -> None:
         self.reactor = master.reactor
         self.store = master.store
+        self.bandwidth = master.bandwidth
         self.tls = identity
         self.ticket_key = b""
         self.lease = DEFAULT_LEASE
@@ -47,7 +54,7 @@ class Peers:
         self.local = local
         self.through_master = Tunnels(master, lambda peer: self._accept(peer, m.MASTER_RELAY))
         self._master = master
-        self._relays = relay
+        self._relays = relays
         self._links: defaultdict[str, list[PeerLink]] = defaultdict(list)
         self._watchers: defaultdict[str, list[Deferred[None]]] = defaultdict(list)
         self._searching: set[bytes] = set()
@@ -129,7 +136,7 @@ class Peers:
 
     def relay_target(self, name: str) -> Link | None:
         links = [link for link in self._links.get(name, ()) if link.open and not link.via]
-        if not (self._relays and links):
+        if not (self._relays() and links):
             return None
         links[0].used()
         return links[0]

@@ -16,6 +16,8 @@ class Depots:
         self.online: dict[str, Host] = {}
         self.ready: dict[str, Host] = {}
         """Those that have said what they hold."""
+        self.leaving: set[str] = set()
+        """Those that are about to go: they are sent no replicas, and no copy relies on them."""
         self._listed: list[Host] | None = None
         self._rests: dict[str, tuple[float, float]] = {}  # until when, and for how long
 
@@ -25,6 +27,7 @@ class Depots:
     def remove(self, host: Host) -> None:
         self.online.pop(host.name, None)
         self.ready.pop(host.name, None)
+        self.leaving.discard(host.name)
         self._listed = None
 
     def failed(self, site: str, now: float) -> bool:
@@ -58,7 +61,7 @@ class Depots:
         if len(self._listed) > _CANDIDATES:
             pools.insert(0, self._rng.choices(self._listed, k=_CANDIDATES))
         for pool in pools:
-            fit = [host for host in pool if able(host)]
+            fit = [host for host in pool if able(host) and host.name not in self.leaving]
             fresh = [host for host in fit if not self.resting(host.name, now)]
             if best := [host for host in fresh if host.owner not in owners]:
                 break

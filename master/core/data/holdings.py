@@ -51,6 +51,11 @@ class Datum:
         return any(collection.kind is Kind.NAMED for collection in self.collections)
 
     @property
+    def needed(self) -> bool:
+        """A job's root collection only keeps data in place, for the rare case of backtracking."""
+        return any(c.kind is not Kind.WORKING or c.attributes.lifetime for c in self.collections)
+
+    @property
     def chunk(self) -> DataChunk:
         """A size in a job's collections may be one volunteer's word: it is only an upper bound."""
         known = [c for c in self.collections if c.kind is not Kind.WORKING] or self.collections

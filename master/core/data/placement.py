@@ -193,6 +193,24 @@ class Placement:
             for datum in self.holdings.at[site]:
                 self._reconsider(datum)
 
+    def set_leaving(self, site: str, leaving: bool) -> None:
+        """What exists only on a leaving host is copied elsewhere."""
+        if leaving != (site in self.depots.leaving):
+            (self.depots.leaving.add if leaving else self.depots.leaving.remove)(site)
+            for datum in [*self.holdings.at[site], *self._short]:
+                self._reconsider(datum)
+
+    def stranded(self, site: str) -> list[Datum]:
+        """What a leaving host still has to hand over."""
+        held = (d for d in self.holdings.at[site] if d.copies[site] is not Copy.COMING)
+        return [datum for datum in held if datum.holders and self.wishes.is_stranded(datum)]
+
+    def forget(self, site: str) -> None:
+        """An offline host will not come back."""
+        self.wishes.in_grace.pop(site, None)
+        for datum in list(self.holdings.at[site]):
+            self._set(datum, site, None)
+
     def stored(self, site: str, data_id: str) -> None:
         datum = self._data.get(data_id)
         if datum is None:

@@ -62,9 +62,50 @@ class Wishes:
         if len(kept) < _SAFE_COPIES and any(map(_wants_redundancy, datum.collections)):
             kept[MASTER] = None  # it stands in until there is a second host
             verdict.send_to += [MASTER] * (MASTER not in copies)
+        if self._depots.leaving and not self._depots.leaving.isdisjoint(datum.holders):
+            self._rescue(datum, kept, verdict, now)
         if all(collection.kind is not Kind.WORKING for collection in datum.collections):
             self._trim(datum, kept, verdict)
         return verdict
+
+    def is_stranded(self, datum: Datum) -> bool:
+        """Whether it is needed, and has no copy to count on once the leaving hosts are gone."""
+        least = Copy.VERIFIED if datum.named else Copy.CLAIMED
+        leaving = self._depots.leaving
+        return datum.needed and not any(
+            copy >= least and site not in leaving for site, copy in datum.copies.items()
+        )
+
+    def _rescue(self, datum: Datum, kept: dict[str, None], verdict: Verdict, now: float) -> None:
+        """A holder is leaving: keep one copy on a site that stays."""
+        copies, leaving = datum.copies, self._depots.leaving
+        staying = [s for s, copy in copies.items() if copy is not Copy.AWAY and s not in leaving]
+        planned = [site for site in verdict.send_to if site not in leaving]
+        reliable = [
+            site
+            for site in (*sorted(staying, key=copies.__getitem__, reverse=True), *planned)
+            if copies.get(site, Copy.COMING) >= Copy.CLAIMED or not self._depots.resting(site, now)
+        ]
+        if not datum.needed or any(site in kept for site in reliable):
+            return
+        refuge = reliable[0] if reliable else self._refuge(datum, now)
+        kept[refuge] = None
+        if refuge not in staying and refuge not in planned:
+            verdict.send_to.append(refuge)
+
+    def _refuge(self, datum: Datum, now: float) -> str:
+        """A volunteer if any would do as the next replica, and else the master."""
+        wishes = [collection.attributes for collection in datum.collections]
+        if not datum.named or not all(wish.replica > 0 and not wish.distrib for wish in wishes):
+            return MASTER
+        private, size = any(wish.private for wish in wishes), datum.chunk.size
+
+        def able(host: Host) -> bool:
+            fit = host.trusted >= private and host.room >= size and host.name not in datum.copies
+            return fit and not self._depots.resting(host.name, now)
+
+        host = self._depots.choose(able, set(), now, None)
+        return host.name if host else MASTER
 
     def _replicate(
         self,

@@ -1,0 +1,1 @@
+"""What the owner allows: the settings, their file, and what follows from them."""

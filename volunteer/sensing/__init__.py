@@ -1,0 +1,1 @@
+"""Finds out whether the machine is in use, on battery or busy."""

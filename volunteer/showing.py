@@ -1,0 +1,95 @@
+"""The agent's status, in words."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import structs
+
+from volunteer import control
+from volunteer.control import Mode, Status
+from volunteer.policy import settings
+from volunteer.policy.file import PolicyFile
+
+
+def size(count: float) -> str:
+    for unit in "bytes", "kB", "MB", "GB":
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} TB"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def _tasks(count: int) -> str:
+    return f"{count:,} task{'s' * (count != 1)}"
+
+
+def current(home: Path) -> Status:
+    status = control.read_status(home)
+    if control.is_running(home):
+        return status if status.state != "stopped" else structs.replace(status, state="starting")
+    file, paused = PolicyFile(home), control.read_wish(home).mode_at(time.time()) is Mode.PAUSED
+    reason = status.reason if status.state == "stopped" else None  # else it was killed
+    return Status(
+        reason=reason or ("it will start paused" if paused else None),
+        name=status.name,
+        master=status.master,
+        stored=status.stored,
+        policy=settings.completed(file.values),
+        policy_mistake=file.mistake,
+        contributed=status.contributed,
+        member=status.member,
+    )
+
+
+def _headline(status: Status) -> str:
+    until = time.strftime(" until %a %H:%M", time.localtime(status.until)) if status.until else ""
+    because = f" ({status.reason})" if status.reason else ""
+    return {
+        "working": f"Working{until}",
+        "ready": "Ready: the grid has no work for this machine",
+        "offline": "Offline",
+        "waiting": f"Not working: {status.reason}",
+        "paused": f"Paused{until}. Go on with: bitdew-volunteer resume",
+        "finishing": "Finishing, and then stopping",
+        "leaving": "Leaving the grid",
+        "starting": "Starting",
+        "stopped": f"Not running{because}. Start with: bitdew-volunteer run",
+    }[status.state]
+
+
+def _rows(status: Status, home: Path) -> Iterator[tuple[str, str]]:
+    suspended = status.state in ("waiting", "paused")
+    for work in status.work:
+        yield (
+            "Suspended" if suspended else "Job",
+            f"{work.name} for {work.submitter or 'the operator'}: {_tasks(work.tasks)}",
+        )
+    if status.to_hand_over:
+        yield "Handing over", size(status.to_hand_over)
+    trouble = f"; cannot reach it: {status.trouble}" if status.trouble else ""
+    yield "Grid", f"{status.master}, as {status.name}{trouble}"
+    if status.sandbox:
+        yield "Slots", f"{status.slots}, with sandbox: {status.sandbox}"
+    given = status.contributed
+    yield "Contributed", f"{_tasks(given.tasks)} in {_duration(given.seconds)}"
+    certified = f"{_tasks(given.certified_tasks)} in {_duration(given.certified_seconds)}"
+    yield "Certified", f"{certified}, on all of this owner's machines"
+    moved = f"{size(given.uploaded)} sent, {size(given.downloaded)} fetched"
+    yield "Data", f"{size(status.stored)} stored, {moved}"
+    if status.policy_mistake:
+        yield "Policy", f"{status.policy_mistake}. The last good one is in force"
+    else:
+        yield "Policy", str(home / control.POLICY_FILE)
+    yield "Log", str(home / control.LOG_FILE)
+
+
+def describe(status: Status, home: Path) -> str:
+    rows = (f"  {label:<13}{text}" for label, text in _rows(status, home))
+    return "\n".join([_headline(status), *rows])

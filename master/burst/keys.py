@@ -1,6 +1,6 @@
 """The keys of burst.toml, with their types and defaults. `config` reads them."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -20,7 +20,7 @@ class Bytes(int):
 
 Money = Annotated[float, Meta(ge=0, le=1e12)]
 Text = Annotated[str, Meta(min_length=1, max_length=1000)]
-Command = Annotated[list[str], Meta(min_length=1)]
+Command = Annotated[str, Meta(min_length=1)]
 
 
 class PolicyKeys(Struct, frozen=True):
@@ -46,6 +46,7 @@ class SiteKeys(Struct, frozen=True, kw_only=True):
 
     give_up_seconds: Seconds = Seconds(300)
     master: Text | None = None
+    setup: str = ""
     python: Text = "python3"
     packages: list[Text] = []
     pip_options: list[Text] = []
@@ -72,12 +73,11 @@ class Ec2Keys(SiteKeys, frozen=True, kw_only=True):
     subnets: list[Text] = []
     security_groups: list[Text] = []
     key_name: Text | None = None
-    instance_profile: Text | None = None
     volume_gb: Annotated[int, Meta(ge=1, le=65536)] | None = None
     tags: dict[str, str] = {}
-    system_packages: list[Text] = []
     profile: Text | None = None
     endpoint_url: Text | None = None
+    metadata_address: Text = "169.254.169.254:80"
     billing_minimum_seconds: Seconds = Seconds(60)
     boot_seconds: Seconds = Seconds(90)
     stop_seconds: Seconds = Seconds(60)
@@ -89,14 +89,15 @@ class SlurmKeys(SiteKeys, frozen=True, kw_only=True):
     partition: Text | None = None
     account: Text | None = None
     sbatch_options: list[Text] = []
-    setup: str = ""
-    via: list[Text] = []
+    ssh: list[Text] = []
+    lifetime_seconds: Seconds | None = Seconds(4 * 3600)
 
 
 class DaskKeys(SiteKeys, frozen=True, kw_only=True):
     listing_seconds: ClassVar[float] = 30
 
     scheduler: Text
+    resources: dict[str, Annotated[float, Meta(gt=0)]] = {}
     tls_ca_file: Text | None = None
     tls_cert: Text | None = None
     tls_key: Text | None = None
@@ -109,9 +110,7 @@ class CommandKeys(SiteKeys, frozen=True, kw_only=True):
     start: Command
     list_: Command
     stop: Command
-    boot: Text = "cloud-init"
-    release: str = ""
-    system_packages: list[Text] = []
+    boot: Literal["cloud-init", "shell"] = "cloud-init"
     timeout_seconds: Seconds = Seconds(300)
     billing_step_seconds: Seconds = Seconds(60)
     billing_minimum_seconds: Seconds = Seconds(60)

@@ -3,10 +3,20 @@
 Add `NodeCalls(lease_left, settings.home)` to the handlers of `master.api.web.Site`.
 """
 
+import threading
 from collections.abc import Callable
+from io import BufferedReader
 from pathlib import Path
 
-from master.api.web import Call, Role, route
+from twisted.internet.threads import deferToThread
+from twisted.logger import Logger
+
+from bitdew import limits
+from bitdew.wire.credentials import write_private
+from master.api.web import Call, NotFound, Role, route
+from master.burst import software
+
+log = Logger()
 
 
 class NodeCalls:
@@ -23,8 +33,43 @@ class NodeCalls:
         has not answered for the site's `give_up_seconds`, and when its agent ends.
         """
         self._lease_left = lease_left
-        self._home = home
+        self._code = home / "nodes" / "software.zip"
+        self._libraries = home / "nodes" / "libraries.zip"
+        self._packing = threading.Lock()
+        self._reported: set[str] = set()
+        write_private(self._code, software.own_code())  # now, before a checkout can change
+        self._libraries.unlink(missing_ok=True)
 
     @route("GET", "/node/*/lease", Role.ANYONE)
     def lease(self, call: Call, token: str) -> float:
         return max(0.0, float(self._lease_left(token) or 0))
+
+    @route("GET", "/node/*/software", Role.ANYONE)
+    def code(self, call: Call, token: str) -> BufferedReader:
+        self._admit(token)
+        return self._code.open("rb")
+
+    @route("GET", "/node/*/libraries", Role.ANYONE)
+    async def libraries(self, call: Call, token: str) -> BufferedReader:
+        self._admit(token)
+        await deferToThread(self._pack_libraries)
+        return self._libraries.open("rb")
+
+    @route("POST", "/node/*/failure", Role.ANYONE)
+    def failure(self, call: Call, token: str) -> None:
+        """A failed node's last output, which would otherwise go with its disk."""
+        self._admit(token)
+        if token not in self._reported:
+            self._reported.add(token)
+            call.content.seek(0)
+            words = call.content.read(limits.GREETING_BYTES).decode(errors="replace").strip()
+            log.warn("node {words}", words=words.replace("\n", "\n    "))
+
+    def _admit(self, token: str) -> None:
+        if not self._lease_left(token):
+            raise NotFound("no node has a lease under that token")
+
+    def _pack_libraries(self) -> None:
+        with self._packing:
+            if not self._libraries.exists():
+                write_private(self._libraries, software.libraries())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Protocol
 
 from bitdew.errors import BitdewError
@@ -63,3 +64,8 @@ def by_name(nodes: Iterable[tuple[str, Listed]]) -> dict[str, Listed]:
     """A listing. Should a name appear twice, it is as alive as the more alive of the two."""
     order = list(Presence)
     return dict(sorted(nodes, key=lambda node: -order.index(node[1].presence)))
+
+
+def label_prefix(grid: str, site: str) -> str:
+    """Put before a node's name, it tells whose node that is. The whole is a valid host name."""
+    return f"bitdew-{sha256(f'{grid}/{site}'.encode()).hexdigest()[:12]}-"

@@ -1,0 +1,82 @@
+"""The operator's own commands, run by bash. Values reach them as variables, never as syntax."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from master.burst import boot
+from master.burst.config import SiteConfig
+from master.burst.keys import CommandKeys
+from master.burst.providers import programs
+from master.burst.providers.base import Launch, ProviderError, by_name, label_prefix
+from master.core.sites import Listed, Presence, Trouble
+
+# Any other failure of `start` may have made a node.
+_STATUSES = {69: Trouble.NO_CAPACITY, 73: Trouble.QUOTA, 75: Trouble.THROTTLED, 78: Trouble.CONFIG}
+# Google's "terminated" is a machine that is off, and still has its disk.
+_WORDS = {
+    word: presence
+    for presence, words in {
+        Presence.PENDING: "build creating pending provisioning queued staging starting",
+        Presence.STOPPING: "deallocated deallocating deleting error failed paused shelved "
+        "shelved_offloaded shutoff stopped stopping suspended suspending terminated",
+        Presence.GONE: "deleted gone",
+    }.items()
+    for word in words.split()
+}
+
+
+class Provider:
+    def __init__(self, config: SiteConfig, grid: str, folder: Path) -> None:
+        assert isinstance(config.keys, CommandKeys)
+        self._config, self._keys = config, config.keys
+        self._prefix = label_prefix(grid, config.site.name)
+        self._label = re.compile(rf"{self._prefix}([a-z0-9-]+)")
+
+    def start(self, launch: Launch) -> None:
+        label = self._prefix + launch.name
+        if self._keys.boot == "shell":
+            script = boot.shell_script(self._config, launch, label)
+        else:
+            script = boot.cloud_config(self._config, launch)
+        try:
+            with tempfile.NamedTemporaryFile("w", prefix="bitdew-boot-") as file:
+                file.write(script)
+                file.flush()
+                self._run(
+                    "start",
+                    self._keys.start,
+                    BITDEW_NAME=label,
+                    BITDEW_BOOT_FILE=file.name,
+                    BITDEW_LIMIT_SECONDS=str(boot.limit_seconds(self._config, launch) or ""),
+                )
+        except OSError as error:
+            raise ProviderError(Trouble.UNKNOWN, f"the boot file: {error}") from None
+
+    def list(self) -> dict[str, Listed]:
+        return by_name(self._nodes(self._run("list", self._keys.list_)))
+
+    def stop(self, name: str) -> None:
+        node = self.list().get(name)
+        if node and node.presence is not Presence.GONE:
+            self._run("stop", self._keys.stop, BITDEW_NAME=node.id)
+
+    def _nodes(self, listing: str) -> Iterator[tuple[str, Listed]]:
+        """A name of ours is never overlooked, wherever on its line: that would count it as gone."""
+        for line in listing.splitlines():
+            state = re.findall(r"[a-z_]+", self._label.split(line)[-1].lower())[-1:]
+            presence = _WORDS.get("".join(state), Presence.RUNNING)
+            for found in self._label.finditer(line):
+                yield found[1], Listed(found[0], presence, "".join(state))
+
+    def _run(self, key: str, command: str, **variables: str) -> str:
+        return programs.run(
+            f"sites.{self._config.site.name}.{key}",
+            # Without pipefail, a listing that failed could pass for an empty one.
+            ["bash", "-e", "-o", "pipefail", "-c", command],
+            env=os.environ | variables | {"BITDEW_PREFIX": self._prefix},
+            seconds=self._keys.timeout_seconds,
+            diagnose=lambda status, _: _STATUSES.get(status, Trouble.UNKNOWN),
+        )

@@ -14,7 +14,7 @@ import msgspec
 from bitdew.commands import DURATION, SIZE
 from bitdew.errors import BitdewError
 from bitdew.wire.addresses import Address
-from master.burst.keys import PROVIDERS, Bytes, Money, PolicyKeys, Seconds, SiteKeys
+from master.burst.keys import PROVIDERS, Bytes, DaskKeys, Ec2Keys, Money, PolicyKeys, Seconds, SiteKeys
 from master.core.sites import NodeRole, Policy, Site
 
 _FILE_BYTES = 1 << 20
@@ -120,11 +120,21 @@ def _complaints(keys: SiteKeys) -> Iterable[tuple[str, str]]:
         yield "slots", f'a node whose role is "{keys.role}" runs no tasks'
     if keys.lifetime_seconds and keys.lifetime_seconds <= keys.boot_seconds + keys.stop_seconds:
         yield "lifetime_seconds", "leaves no time beyond boot_seconds and stop_seconds"
-    if keys.master:
+    for key in "master", "metadata_address":
         try:
-            Address.parse(keys.master)
+            Address.parse(getattr(keys, key, None) or "unset:1")
         except BitdewError as error:
-            yield "master", str(error)
+            yield key, str(error)
+    for name in keys.env:
+        if not re.fullmatch(r"[^=]+", name):
+            yield "env", f"{name!r} is not a variable's name"
+    for package in keys.packages:
+        if re.match(r"\s*bitdew(?![\w.-])", package, re.IGNORECASE):
+            yield "packages", "a node gets bitdew from its master, never from an index"
+    if isinstance(keys, Ec2Keys) and keys.spot and keys.price_per_hour <= 0.001:
+        yield "price_per_hour", "is also the highest bid for spot, which EC2 wants above 0.001"
+    if isinstance(keys, DaskKeys) and (keys.tls_cert or keys.tls_key) and not keys.tls_ca_file:
+        yield "tls_ca_file", "is required with tls_cert and tls_key"
 
 
 def _read(table: dict[str, Any], kind: type[S], where: str) -> S:
@@ -133,6 +143,8 @@ def _read(table: dict[str, Any], kind: type[S], where: str) -> S:
     for key, value in table.items():
         if key not in fields:
             raise BitdewError(f"{where}{key}: no such key{_hint(key, fields, where)}")
+        if "\\x00" in repr(value).replace("\\\\", ""):
+            raise BitdewError(f"{where}{key}: holds a NUL character")
         try:
             values[fields[key].name] = msgspec.convert(value, fields[key].type, dec_hook=_quantity)
         except msgspec.ValidationError as error:

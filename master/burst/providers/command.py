@@ -66,10 +66,10 @@ class Provider:
     def _nodes(self, listing: str) -> Iterator[tuple[str, Listed]]:
         """A name of ours is never overlooked, wherever on its line: that would count it as gone."""
         for line in listing.splitlines():
-            state = re.findall(r"[a-z_]+", self._label.split(line)[-1].lower())[-1:]
-            presence = _WORDS.get("".join(state), Presence.RUNNING)
             for found in self._label.finditer(line):
-                yield found[1], Listed(found[0], presence, "".join(state))
+                words = re.findall(r"\w+", line[found.end() :].lower())
+                state = " ".join(words).removeprefix("vm ")
+                yield found[1], Listed(found[0], _WORDS.get(state, Presence.RUNNING), state[:80])
 
     def _run(self, key: str, command: str, **variables: str) -> str:
         return programs.run(

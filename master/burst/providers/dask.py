@@ -23,6 +23,7 @@ from master.burst.providers.base import Launch, ProviderError, label_prefix
 from master.core.sites import Listed, Presence, Trouble
 
 _SECONDS = 30
+_DISTRIBUTED: Any = distributed  # partly typed, and an extra
 
 cloudpickle.register_pickle_by_value(processes)  # workers do not have bitdew
 
@@ -102,13 +103,13 @@ class Provider:
     def _connect(self) -> Any:
         keys, security = self._keys, None
         if keys.tls_ca_file:
-            security = distributed.Security(
+            security = _DISTRIBUTED.Security(
                 require_encryption=True,
                 tls_ca_file=keys.tls_ca_file,
                 tls_client_cert=keys.tls_cert,
                 tls_client_key=keys.tls_key,
             )
-        return distributed.Client(
+        return _DISTRIBUTED.Client(
             keys.scheduler, timeout=10, security=security, set_as_default=False, name="bitdew"
         )
 

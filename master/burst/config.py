@@ -14,7 +14,16 @@ import msgspec
 from bitdew.commands import DURATION, SIZE
 from bitdew.errors import BitdewError
 from bitdew.wire.addresses import Address
-from master.burst.keys import PROVIDERS, Bytes, DaskKeys, Ec2Keys, Money, PolicyKeys, Seconds, SiteKeys
+from master.burst.keys import (
+    PROVIDERS,
+    Bytes,
+    DaskKeys,
+    Ec2Keys,
+    Money,
+    PolicyKeys,
+    Seconds,
+    SiteKeys,
+)
 from master.core.sites import NodeRole, Policy, Site
 
 _FILE_BYTES = 1 << 20

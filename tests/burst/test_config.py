@@ -118,7 +118,9 @@ def test_any_value_is_usable_or_refused_in_words(key, value):
 
 def test_every_key_is_documented():
     page = (ROOT / "docs" / "providers.md").read_text()
-    assert not [key for kind in PROVIDERS.values() for key in keys_of(kind) if f"`{key}`" not in page]
+    assert not [
+        key for kind in PROVIDERS.values() for key in keys_of(kind) if f"`{key}`" not in page
+    ]
 
 
 def test_a_node_is_billed_in_steps_from_a_minimum():

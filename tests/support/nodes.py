@@ -133,7 +133,7 @@ def desk(cluster, monkeypatch):
 
 def keeps_the_contract(desk, kind, **keys):
     """A node's whole life, as the fleet sees it. Returns where its task found bitdew."""
-    keys["env"] = {"GREETING": "it's $(all) \"text\"\n\N{SNOWMAN}"}
+    keys["env"] = {"GREETING": 'it\'s $(all) "text"\n\N{SNOWMAN}'}
     provider = desk.connect(kind, **keys)
     assert provider.list() == {}
     launch = desk.start(provider)

@@ -134,8 +134,11 @@ def _complaints(keys: SiteKeys) -> Iterable[tuple[str, str]]:
             Address.parse(getattr(keys, key, None) or "unset:1")
         except BitdewError as error:
             yield key, str(error)
+    for key, value in msgspec.structs.asdict(keys).items():
+        if "\0" in "".join(_texts(value)):
+            yield key.rstrip("_"), "holds a NUL character, which no command can take"
     for name in keys.env:
-        if not re.fullmatch(r"[^=]+", name):
+        if not name or "=" in name:
             yield "env", f"{name!r} is not a variable's name"
     for package in keys.packages:
         if re.match(r"\s*bitdew(?![\w.-])", package, re.IGNORECASE):
@@ -146,14 +149,18 @@ def _complaints(keys: SiteKeys) -> Iterable[tuple[str, str]]:
         yield "tls_ca_file", "is required with tls_cert and tls_key"
 
 
+def _texts(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [*value, *map(str, value.values())]
+    return value if isinstance(value, list) else [str(value)]
+
+
 def _read(table: dict[str, Any], kind: type[S], where: str) -> S:
     fields = {field.name.rstrip("_"): field for field in msgspec.structs.fields(kind)}
     values = {}
     for key, value in table.items():
         if key not in fields:
             raise BitdewError(f"{where}{key}: no such key{_hint(key, fields, where)}")
-        if "\\x00" in repr(value).replace("\\\\", ""):
-            raise BitdewError(f"{where}{key}: holds a NUL character")
         try:
             values[fields[key].name] = msgspec.convert(value, fields[key].type, dec_hook=_quantity)
         except msgspec.ValidationError as error:

@@ -61,7 +61,7 @@ def test_slurms_refusals_are_told_apart(slurm, tmp_path, monkeypatch):
 
     assert trouble(partition="misspelt") is Trouble.CONFIG
     assert trouble(sbatch_options=["--no-such-option"]) is Trouble.CONFIG
-    assert trouble(slots=65, sbatch_options=["--mem=1T"]) is Trouble.CONFIG
+    assert trouble(sbatch_options=["--mem=1T"]) is Trouble.CONFIG
     assert trouble(partition="closed") is Trouble.NO_CAPACITY
     conf = tmp_path / "slurm" / "slurm.conf"
     (tmp_path / "away.conf").write_text(conf.read_text() + "SlurmctldPort=1\n")

@@ -64,8 +64,8 @@ def slurm(loopback, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
 
     def idle():
-        if listening(6817) and listening(6818):
-            return b"idle\n" in subprocess.run(["sinfo", "-ho%t"], capture_output=True).stdout
+        up = listening(6817) and listening(6818)
+        return up and b"idle\n" in subprocess.run(["sinfo", "-ho%t"], capture_output=True).stdout
 
     with server(["env", "-C", folder, "sh", "-c", _SLURM_START], folder / "log", idle):
         yield PLAIN_PYTHON
@@ -79,8 +79,15 @@ def dask(loopback, tmp_path):
     command = ["env", "-C", tmp_path, "-u", "PYTHONPATH", sys.executable, "-m", "dask"]
     scheduler = [*command, "scheduler", "--host=127.0.0.1", "--no-dashboard"]
     workers = [*command, "worker", address, "--host=127.0.0.1", "--no-dashboard"]
-    workers += ["--nworkers=2", "--nthreads=4", "--resources=CPU=4", f"--local-directory={tmp_path}"]
+    workers += [
+        "--nworkers=2",
+        "--nthreads=4",
+        "--resources=CPU=4",
+        f"--local-directory={tmp_path}",
+    ]
     with contextlib.ExitStack() as stack:
         stack.enter_context(server(scheduler, tmp_path / "dask.log", lambda: listening(8786)))
-        stack.enter_context(server(workers, log, lambda: log.read_text().count("Registered to") == 2))
+        stack.enter_context(
+            server(workers, log, lambda: log.read_text().count("Registered to") == 2)
+        )
         yield PLAIN_PYTHON | {"scheduler": address}

@@ -118,22 +118,27 @@ class Provider:
             self._client().terminate_instances(InstanceIds=[instance])
         except exceptions.ClientError as error:
             # The API is only eventually consistent; the next call finds the instance.
-            if error.response["Error"]["Code"] != "InvalidInstanceID.NotFound":
+            if error.response.get("Error", {}).get("Code") != "InvalidInstanceID.NotFound":
                 raise
 
     def _instances(self, tags: dict[str, str]) -> Iterator[tuple[str, Listed]]:
         wanted = self._ours | tags
-        pages = self._client().get_paginator("describe_instances")
-        for instance in pages.paginate(
-            Filters=[{"Name": f"tag:{key}", "Values": [value]} for key, value in wanted.items()],
-            PaginationConfig={"PageSize": 1000},
-        ).search("Reservations[].Instances[]"):
-            found = {tag["Key"]: tag["Value"] for tag in (instance or {}).get("Tags", [])}
+        for instance in self._described(wanted):
+            found = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
             # Services that imitate EC2 may ignore filters.
             if _NODE_TAG in found and wanted.items() <= found.items():
                 presence = _PRESENCE.get(instance["State"]["Name"], Presence.STOPPING)
                 reason = instance.get("StateReason", {}).get("Message", "")
                 yield found[_NODE_TAG], Listed(instance["InstanceId"], presence, reason)
+
+    def _described(self, tags: dict[str, str]) -> Iterator[Any]:
+        paginator = self._client().get_paginator("describe_instances")
+        filters = [{"Name": f"tag:{key}", "Values": [value]} for key, value in tags.items()]
+        for page in paginator.paginate(Filters=filters, PaginationConfig={"PageSize": 1000}):
+            if "Reservations" not in page:
+                raise ProviderError(Trouble.UNKNOWN, "the answer is no listing of instances")
+            for reservation in page["Reservations"]:
+                yield from reservation["Instances"]
 
     def _request(self, launch: Launch) -> dict[str, Any]:
         keys = self._keys
@@ -172,16 +177,16 @@ class Provider:
             images = self._client().describe_images(ImageIds=[self._keys.image])["Images"]
             if not images:
                 raise self._bad("image", f"{self._keys.region} has no such image")
-            disks = {
-                mapping["DeviceName"]: {"DeleteOnTermination": True}
+            sizes = {
+                mapping["DeviceName"]: mapping["Ebs"]["VolumeSize"]
                 for mapping in images[0]["BlockDeviceMappings"]
                 if "Ebs" in mapping
             }
-            size = {"VolumeSize": self._keys.volume_gb} if self._keys.volume_gb else {}
-            root = images[0].get("RootDeviceName")
+            if self._keys.volume_gb:
+                sizes[images[0]["RootDeviceName"]] = self._keys.volume_gb
             self._disks = [
-                {"DeviceName": device, "Ebs": disk | (size if device == root else {})}
-                for device, disk in disks.items()
+                {"DeviceName": device, "Ebs": {"VolumeSize": size, "DeleteOnTermination": True}}
+                for device, size in sizes.items()
             ]
         return self._disks
 
@@ -205,10 +210,11 @@ class Provider:
         try:
             yield
         except exceptions.ClientError as error:
-            code = error.response["Error"].get("Code", "")
-            status = error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
-            trouble = _TROUBLES.get(code, Trouble.CONFIG if status < 500 else Trouble.UNKNOWN)
-            message = f"{code}: {error.response['Error'].get('Message', '')}"
+            said = error.response.get("Error", {})
+            code, status = said.get("Code", ""), error.response["ResponseMetadata"]["HTTPStatusCode"]
+            refused = code and status < 500  # without a code, it is not EC2 that speaks
+            trouble = _TROUBLES.get(code, Trouble.CONFIG if refused else Trouble.UNKNOWN)
+            message = f"{code or status}: {said.get('Message', 'no reason given')}"
             if key := _KEYS_TO_BLAME.get(code.partition(".")[0]):
                 raise self._bad(key, message) from None
             raise ProviderError(trouble, message) from None

@@ -77,7 +77,6 @@ def program(config: SiteConfig, launch: Launch, **changes: Any) -> str:
     keys, invite = config.keys, launch.invite
     if keys.master:
         invite = msgspec.structs.replace(invite, address=Address.parse(keys.master))
-    installer = f'{shlex.quote(keys.python)} -I "$BITDEW_NODE/software.zip"'
     node = {
         "name": launch.name,
         "host": invite.address.host,
@@ -98,7 +97,7 @@ def program(config: SiteConfig, launch: Launch, **changes: Any) -> str:
         "pip_options": keys.pip_options,
         # A login shell is what defines `module` on a cluster.
         "shell": ["bash", "-l"] if keys.setup else ["sh"],
-        "script": _script(config, changes.pop("setup", ""), changes.pop("agent", installer)),
+        "script": _script(config),
     }
     return f"{_WATCHDOG}\n\nmain({node | changes!a})"
 
@@ -106,7 +105,7 @@ def program(config: SiteConfig, launch: Launch, **changes: Any) -> str:
 def local_program(config: SiteConfig, launch: Launch) -> str:
     """For this machine, where the master's own installation serves."""
     agent = f"{shlex.quote(sys.executable)} -P -m volunteer"
-    return program(config, launch, install=False, agent=agent)
+    return program(config, launch, install=False, script=_script(config, agent=agent))
 
 
 def shell_script(config: SiteConfig, launch: Launch, label: str) -> str:
@@ -125,7 +124,7 @@ def cloud_config(config: SiteConfig, launch: Launch, notices: Address | None = N
             notices=notices and list(notices),
             user=_USER,
             scratch=config.keys.scratch or "/var/lib",
-            setup=_MACHINE_SETUP,
+            script=_script(config, own_machine=True),
         ),
         stop=math.ceil(config.keys.stop_seconds),
         limit=limit_seconds(config, launch) or "infinity",
@@ -133,25 +132,29 @@ def cloud_config(config: SiteConfig, launch: Launch, notices: Address | None = N
     return f"#cloud-config\nbootcmd:\n- |\n{textwrap.indent(commands, ' ')}"
 
 
-def _script(config: SiteConfig, setup: str, agent: str) -> str:
-    options = shlex.join(_agent_options(config))
+def _script(config: SiteConfig, *, agent: str = "", own_machine: bool = False) -> str:
+    agent = agent or f'{shlex.quote(config.keys.python)} -I "$BITDEW_NODE/software.zip"'
+    options = shlex.join(_agent_options(config, own_machine))
     start = f'exec {agent} run --invite-file "$BITDEW_NODE/invite" {options}'
-    return f"set -e\n{setup}{config.keys.setup}\n{start}\n"
+    return f"set -e\n{_MACHINE_SETUP if own_machine else ''}{config.keys.setup}\n{start}\n"
 
 
-def _agent_options(config: SiteConfig) -> list[str]:
+def _agent_options(config: SiteConfig, own_machine: bool) -> list[str]:
     site, keys = config.site, config.keys
-    options = ["--always", "--hand-over", f"--give-up-after={math.ceil(keys.give_up_seconds)}"]
+    # The watchdog decides how long the hand-over may really take.
+    patience = math.ceil(max(keys.stop_seconds, watchdog.NOTICE_GRACE_SECONDS))
+    options = ["--always", "--hand-over", f"--hand-over-within={patience}"]
+    options += [f"--give-up-after={math.ceil(keys.give_up_seconds)}"]
     options += [f"--slots={site.slots}", f"--port={keys.port}"]
     options += [f"--env={name}={value}" for name, value in keys.env.items()]
-    if site.role in (NodeRole.COMPUTE, NodeRole.RELAY):
-        options.append("--disk=0")
-    elif keys.disk is not None:
-        options.append(f"--disk={keys.disk}")
-    if site.role in (NodeRole.COMPUTE, NodeRole.STORAGE):
+    stores = site.role in (NodeRole.STORAGE, NodeRole.ALL)
+    for name, size in ("memory", keys.memory), ("disk", keys.disk if stores else 0):
+        if size is not None:
+            options.append(f"--{name}={size}b")
+        elif own_machine:  # the agent's defaults leave room for an owner
+            options.append(f"--{name}=80%")
+    if site.role not in (NodeRole.RELAY, NodeRole.ALL):
         options.append("--no-relay")
-    if keys.memory:
-        options.append(f"--memory={keys.memory}")
     if not keys.sandbox:
         options.append("--no-sandbox")
     return options

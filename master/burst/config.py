@@ -27,6 +27,8 @@ from master.burst.keys import (
 from master.core.sites import NodeRole, Policy, Site
 
 _FILE_BYTES = 1 << 20
+_LEAST_MEMORY = 64 << 20
+_LEAST_DISK = 1 << 20
 _MOST_SECONDS = 10 * 365 * 86400
 _SITE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,23}")
 _POSITIVE = ("billing_step_seconds", "stop_seconds", "give_up_seconds", "lifetime_seconds")
@@ -127,6 +129,10 @@ def _complaints(keys: SiteKeys) -> Iterable[tuple[str, str]]:
         yield "slots", f'must be at least 1 where the role is "{keys.role}"'
     if not _computes(keys) and keys.slots:
         yield "slots", f'a node whose role is "{keys.role}" runs no tasks'
+    if keys.memory is not None and keys.memory < _LEAST_MEMORY:
+        yield "memory", 'is less than 64 MiB: give it with a unit, such as "4GB"'
+    if keys.disk is not None and 0 < keys.disk < _LEAST_DISK:
+        yield "disk", 'is less than 1 MiB: give it with a unit, such as "20GB"'
     if keys.lifetime_seconds and keys.lifetime_seconds <= keys.boot_seconds + keys.stop_seconds:
         yield "lifetime_seconds", "leaves no time beyond boot_seconds and stop_seconds"
     for key in "master", "metadata_address":

@@ -68,6 +68,8 @@ def test_nothing_is_rented_or_shown_unasked_by_default():
         'env = {"A=B" = "c"}',
         r'setup = "a\u0000b"',
         'memory = "plenty"',
+        "memory = 4",
+        "disk = 100",
         'region = "eu-west-1"',
     ],
 )

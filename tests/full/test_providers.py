@@ -86,11 +86,12 @@ def test_dask_queues_nodes_and_keeps_them_for_a_restarted_master(dask, desk):
         return [name for name, node in provider.list().items() if node.presence is presence]
 
     until(lambda: len(those(Presence.RUNNING)) == 2)
-    (ending, staying), (cancelled, waiting) = those(Presence.RUNNING), those(Presence.PENDING)
+    (unpaid, stopped), (cancelled, waiting) = those(Presence.RUNNING), those(Presence.PENDING)
     provider.stop(cancelled)
-    desk.pay(launches[ending], 0)
-    until(lambda: set(those(Presence.RUNNING)) == {staying, waiting})
-    until(lambda: set(provider.list()) == {staying, waiting})
+    provider.stop(stopped)
+    desk.pay(launches[unpaid], 0)
+    until(lambda: those(Presence.RUNNING) == [waiting])
+    until(lambda: list(provider.list()) == [waiting])
     provider.close()
 
 

@@ -63,13 +63,13 @@ def node_processes(scratch):
 class Desk:
     """Stands in for the fleet."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, python=sys.executable):
         self.cluster = cluster
         self.scratch = cluster.folder / "scratch"
         self.scratch.mkdir()
         self.launches = []
         self._started = []
-        cluster.serve(slots=0, program=[sys.executable, ROOT / "tests" / "support" / "lending.py"])
+        cluster.serve(slots=0, program=[python, ROOT / "tests" / "support" / "lending.py"])
 
     def connect(self, provider, name="here", grid=GRID, **keys):
         keys = {"scratch": str(self.scratch), "stop_seconds": 6} | keys

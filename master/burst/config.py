@@ -141,8 +141,9 @@ def _complaints(keys: SiteKeys) -> Iterable[tuple[str, str]]:
         except BitdewError as error:
             yield key, str(error)
     for key, value in msgspec.structs.asdict(keys).items():
-        if "\0" in "".join(_texts(value)):
-            yield key.rstrip("_"), "holds a NUL character, which no command can take"
+        # A no-break space, pasted from a web page, would spoil a `stop` only after the renting.
+        if odd := re.search("[\0\N{NO-BREAK SPACE}]", "".join(_texts(value))):
+            yield key.rstrip("_"), f"holds the invisible character {odd[0]!a}: type it again"
     for name in keys.env:
         if not name or "=" in name:
             yield "env", f"{name!r} is not a variable's name"

@@ -68,6 +68,7 @@ def test_nothing_is_rented_or_shown_unasked_by_default():
         'env = {"A=B" = "c"}',
         r'setup = "a\u0000b"',
         'memory = "plenty"',
+        'setup = "module\N{NO-BREAK SPACE}load"',
         "memory = 4",
         "disk = 100",
         'region = "eu-west-1"',

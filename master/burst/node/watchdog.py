@@ -35,6 +35,11 @@ def now() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
+def say(words: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"{words}\n".encode())
+
+
 def ask(node: Any, what: str, body: Any = None, timeout: float = 60) -> bytes:
     """The master's answer. Nothing is sent before its certificate has matched the pin."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -59,7 +64,7 @@ def download(node: Any, what: str) -> bytes:
         try:
             return ask(node, what)
         except FAILURES as error:
-            print(f"cannot fetch the {what}: {error}", file=sys.stderr, flush=True)
+            say(f"cannot fetch the {what}: {error}")
             time.sleep(3)
 
 
@@ -112,7 +117,7 @@ class Watchdog:
                 relaying = background(self.relay)
             time.sleep(0.1)
         reason, failed = self.reason(), self.child and self.child.poll() and not self.order
-        print(f"bitdew node {self.node['name']} ends: {reason}", file=sys.stderr, flush=True)
+        background(lambda: say(f"bitdew node {self.node['name']} ends: {reason}")).join(0.5)
         if self.child:
             self.end_child()
             relaying.join(1)
@@ -141,7 +146,7 @@ class Watchdog:
                 (seconds,) = struct.unpack(">xd", ask(self.node, "lease", timeout=POLL_SECONDS))
                 self.paid_until, self.heard = sent + seconds, now()
             except FAILURES as error:
-                print(f"cannot ask for the lease: {error}", file=sys.stderr, flush=True)
+                say(f"cannot ask for the lease: {error}")
             self.asked.set()
             time.sleep(max(0.2, min(POLL_SECONDS, self.spare() / 3, self.node["give_up"] / 4)))
 
@@ -200,4 +205,4 @@ def main(node: Any) -> None:
         status = Watchdog(node, folder).run()
     finally:
         shutil.rmtree(str(folder), ignore_errors=True)
-    os._exit(status)  # threads may still be printing
+    sys.exit(status)

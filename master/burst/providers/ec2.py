@@ -211,7 +211,10 @@ class Provider:
             yield
         except exceptions.ClientError as error:
             said = error.response.get("Error", {})
-            code, status = said.get("Code", ""), error.response["ResponseMetadata"]["HTTPStatusCode"]
+            code, status = (
+                said.get("Code", ""),
+                error.response["ResponseMetadata"]["HTTPStatusCode"],
+            )
             refused = code and status < 500  # without a code, it is not EC2 that speaks
             trouble = _TROUBLES.get(code, Trouble.CONFIG if refused else Trouble.UNKNOWN)
             message = f"{code or status}: {said.get('Message', 'no reason given')}"

@@ -154,10 +154,10 @@ def test_a_spot_node_leaves_when_it_is_given_notice(tmp_path):
 @pytest.mark.parametrize(
     ("role", "present", "absent"),
     [
-        ("all", ["--slots=1"], ["--disk=0", "--no-relay", "--no-sandbox"]),
-        ("compute", ["--slots=1", "--disk=0", "--no-relay"], []),
-        ("storage", ["--slots=0", "--no-relay"], ["--disk=0"]),
-        ("relay", ["--slots=0", "--disk=0"], ["--no-relay"]),
+        ("all", ["--slots=1"], ["--disk=0b", "--no-relay", "--no-sandbox"]),
+        ("compute", ["--slots=1", "--disk=0b", "--no-relay"], []),
+        ("storage", ["--slots=0", "--no-relay"], ["--disk=0b"]),
+        ("relay", ["--slots=0", "--disk=0b"], ["--no-relay"]),
     ],
 )
 def test_a_role_sets_the_agents_options(role, present, absent):

@@ -26,7 +26,7 @@ SHELL_COMMANDS = {
     "start": 'sh <"$BITDEW_BOOT_FILE" >>"$NODES/$BITDEW_NAME.log" 2>&1 &'
     ' echo $! >"$NODES/$BITDEW_NAME.pid"',
     "list": 'cd "$NODES"; for file in *.pid; do'
-    ' if grep -qs . "/proc/$(cat "$file")/cmdline"; then echo "${file%.pid} running";'
+    ' if grep -qs "^State:.[^Z]" "/proc/$(cat "$file")/status"; then echo "${file%.pid} running";'
     ' else echo "${file%.pid} gone"; fi; done',
     "stop": 'kill "$(cat "$NODES/$BITDEW_NAME.pid")"',
 }

@@ -80,13 +80,14 @@ def bundle(folder: Path, conda_platform: str, version: str, libraries: Sequence[
         remove(*(path for path in python.iterdir() if path.name in ("bin", "lib", "Scripts")))
     else:
         remove(*(path for path in python.glob("bin/*") if not path.name.startswith("python3")))
-        remove(*python.glob("bin/*-config"))
+        remove(*python.glob("bin/*-config"), *python.glob("lib/libpython*"))  # for embedding
+        remove(*python.glob("*-conda-*"), *python.glob("**/*compiler_compat"))
         (python / "bin" / "python").symlink_to("python3")
     call(
         *("uv", "pip", "install", "--quiet", "--link-mode", "copy", "--target", site),
         *("--python", sys.executable, "--python-version", version),
         *("--python-platform", target.wheels, "--only-binary", ":all:"),
-        *(wheel(folder.parent), *libraries),
+        *(wheel(folder.parent), "tzdata", *libraries),  # conda's own zones do not move
     )
     remove(site / "bin", site / ".lock", *site.glob("twisted/**/test"))
     for pattern in UNUSED_ANYWHERE:
@@ -95,11 +96,12 @@ def bundle(folder: Path, conda_platform: str, version: str, libraries: Sequence[
     newline = "\r\n" if windows else "\n"
     (folder / launcher).write_text((HERE / launcher).read_text(), newline=newline)
     (folder / launcher).chmod(0o755)
-    if conda_platform == THIS_PLATFORM:  # whoever runs it may be unable to write here
-        call(
-            *(python / ("python.exe" if windows else "bin/python3"), "-I", "-m", "compileall"),
-            *("-q", "-f", "--invalidation-mode", "unchecked-hash", "-s", folder, standard),
-        )
+    if conda_platform == THIS_PLATFORM:
+        # Whoever runs it may be unable to write here. As in pip, what does not compile is skipped.
+        interpreter = python / ("python.exe" if windows else "bin/python3")
+        options = "-qq", "-f", "--invalidation-mode", "unchecked-hash", "-s", folder
+        subprocess.run([interpreter, "-I", "-m", "compileall", *options, standard])
+        call(folder / launcher, "--version")
 
 
 def wheel(scratch: Path) -> Path:

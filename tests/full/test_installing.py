@@ -1,7 +1,6 @@
 """What users install runs the main job from outside the checkout."""
 
 import json
-import os
 import shutil
 import sys
 from collections import Counter
@@ -9,12 +8,10 @@ from collections import Counter
 import pytest
 
 from support import EXAMPLES, ROOT
+from support.building import PROXIES
 from support.cluster import command
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
-
-# pip may need these, which the tests otherwise run without.
-PROXIES = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

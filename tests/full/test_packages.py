@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
 UNIT = "bitdew-volunteer.service"
 STATE = "/var/lib/bitdew-volunteer"
-AWKWARD = "/home/ada/it's \"100%h\" $HOME ${USER} \\x41 déjà"
+AWKWARD = '/home/ada/it\'s "100%h" $HOME ${USER} \\x41 déjà'
 PROGRAM = f"{AWKWARD}/bitdew-volunteer/bitdew-volunteer"
 DATA = random.Random(0).randbytes(3_000_000)
 

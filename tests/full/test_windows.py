@@ -12,6 +12,8 @@ import random
 import shutil
 import subprocess
 from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -19,6 +21,7 @@ from support import EXAMPLES, ROOT, until
 from support.building import build, needs
 from support.cluster import Cluster, command, pairs
 from support.lab import Lab
+from volunteer.service import windows
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
@@ -194,6 +197,34 @@ def test_a_shuffle_goes_both_ways_between_them(mixed):
     routes = {route for _, (_, routes) in output for route in routes}
     assert {"linux to win32", "win32 to linux"} <= routes
     assert status.relayed_bytes == 0
+
+
+def test_install_and_uninstall(mixed, wine):
+    """Wine's schtasks takes a task but never starts one, so the test does that."""
+    home = mixed.folder / "Walter's %TEMP% $(x)"
+    (tasks,) = Path(wine.env["WINEPREFIX"]).glob("drive_c/windows/system32/[Tt]asks")
+    argv = wine.argv("install", mixed.invite("walter"), "--no-sandbox", "--slots", "0")
+    installing = mixed.start(argv, mixed.folder / "installing", wine.environment(home))
+    until(lambda: list(tasks.iterdir()) or installing.process.poll() is not None)
+    assert installing.process.poll() is None, installing.said()
+
+    pythonw = wine.bundle / "python" / "pythonw.exe"
+    task = ElementTree.fromstring(windows.task("walter", in_windows(pythonw), in_windows(home)))
+    started = ["wine", pythonw, *task.findtext(".//{*}Arguments").split()]
+    keeper = mixed.start(started, mixed.folder / "keeper", wine.env)
+    assert installing.process.wait() == 0, installing.said()
+    assert online(mixed) == 3
+
+    wine.volunteer(home, "uninstall")
+    keeper.process.wait()
+    assert (online(mixed), list(tasks.iterdir()), home.exists()) == (2, [], False)
+
+
+def test_tasks_on_windows_inherit_no_variables(mixed):
+    job = mixed.job_file(
+        "import os\njob = Job(lambda n: [(n, os.environ.get('BITDEW_VOLUNTEER_HOME'))])"
+    )
+    assert agreed(mixed, job, "--range", 1) == [(0, None)]
 
 
 def test_a_crash_on_either_is_reported(mixed):

@@ -17,7 +17,7 @@ def install(context: click.Context, words: tuple[str, ...], replace: bool) -> No
     """
     from volunteer.service import installing
 
-    invite, options = _split(list(words))
+    invite, options = split(list(words))
     group = context.find_root().command
     assert isinstance(group, click.Group)
     group.commands["run"].make_context("run", options.copy())  # refuses what `run` would refuse
@@ -25,7 +25,7 @@ def install(context: click.Context, words: tuple[str, ...], replace: bool) -> No
     tell("The agent is running, and will start at each login. To undo: bitdew-volunteer uninstall")
 
 
-def _split(words: list[str]) -> tuple[str | None, list[str]]:
+def split(words: list[str]) -> tuple[str | None, list[str]]:
     """The invite may come first or last, and in pieces if a mail program wrapped it."""
     first = next((n for n, word in enumerate(words) if "bitdew1-" in word[:10]), 0)
     end = next((n for n in range(first, len(words)) if words[n].startswith("--")), len(words))
@@ -33,11 +33,13 @@ def _split(words: list[str]) -> tuple[str | None, list[str]]:
 
 
 @click.command()
-def uninstall() -> None:
+@click.option("--force", is_flag=True, help="Hand nothing over, even if data exists only here.")
+def uninstall(force: bool) -> None:
     """Hand over this machine's data, leave the grid, and stop starting at login."""
     from volunteer.service import installing
 
-    installing.uninstall(volunteer_home())
+    installing.uninstall(home := volunteer_home(), force)
+    tell(f"The service is removed, and so is the agent's state in {home}.")
 
 
 COMMANDS = [install, uninstall]

@@ -2,13 +2,18 @@
 
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from bitdew.commands import tell
 from bitdew.errors import BitdewError
 from bitdew.wire import credentials
-from volunteer.service.launching import LAUNCH_FILE, Launch
-from volunteer.service.manager import Manager
+from volunteer import control, enrolling
+from volunteer.service.launching import FAILURE_FILE, LAUNCH_FILE, Launch, network_variables
+from volunteer.service.manager import NAME, Manager
+
+_START_SECONDS = 60
 
 
 def _manager(home: Path) -> Manager:
@@ -22,25 +27,69 @@ def _manager(home: Path) -> Manager:
 
 
 def install(home: Path, invite: str | None, options: list[str], *, replace: bool) -> None:
-    from volunteer.cli import join
-
+    """Returns once the agent runs. If it cannot, the machine has joined but has no service."""
+    if not invite and not enrolling.has_joined(home):
+        raise BitdewError(f"this machine has not joined a grid: run `{NAME} install INVITE`")
     manager = _manager(home)
     manager.check()  # before the invite is spent
     if invite:
-        assert join.callback
-        join.callback(invite, replace)
-    elif not (home / credentials.MEMBERSHIP_FILE).exists():
-        raise BitdewError("this machine has not joined a grid: give `install` an invite")
+        _join(home, invite, replace)
     if manager.is_installed():
         manager.stop()
-    proxies = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
-    credentials.save(home / LAUNCH_FILE, Launch(options, proxies))
-    manager.install()
+    try:
+        if control.is_running(home):
+            raise BitdewError(f"an agent was started by hand: end it with `{NAME} finish` first")
+        (home / FAILURE_FILE).unlink(missing_ok=True)
+        credentials.save(home / LAUNCH_FILE, Launch(options, network_variables()))
+        ticket = control.change_wish(home, parting=None).ticket
+        manager.install()
+        _await_agent(home, ticket)
+    except BitdewError:
+        with suppress(BitdewError):
+            _remove(manager, home)
+        raise
 
 
-def uninstall(home: Path) -> None:
-    manager = _manager(home)
+def _join(home: Path, invite: str, replace: bool) -> None:
+    grid = credentials.Invite.parse(invite)
+    try:
+        tell(f"Joined {grid.address} as {enrolling.join(home, invite, replace)}.")
+    except BitdewError:
+        # The same line is pasted again after a failure or an upgrade, when its invite is spent.
+        path = home / credentials.MEMBERSHIP_FILE
+        if not path.exists() or credentials.load(path, credentials.Membership).pin != grid.pin:
+            raise
+
+
+def _await_agent(home: Path, ticket: str) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not (home / FAILURE_FILE).exists():
+        status = control.read_status(home)
+        if status.ticket == ticket and status.connected:
+            return
+        if status.ticket == ticket and status.trouble:
+            tell(f"The agent cannot reach its master, and keeps trying: {status.trouble}")
+            return
+        if time.monotonic() > deadline:
+            raise BitdewError(f"the service did not start: `{NAME} run` may show why")
+        time.sleep(0.1)
+    raise BitdewError((home / FAILURE_FILE).read_text("utf-8"))
+
+
+def uninstall(home: Path, force: bool = False) -> None:
+    """If the handover fails, nothing has changed."""
+    with suppress(OSError, BitdewError):
+        saved = credentials.load(home / LAUNCH_FILE, Launch).variables
+        os.environ.update(saved | network_variables())
+    enrolling.leave(home, force)
+    _remove(_manager(home), home)
+    with suppress(OSError):  # it holds something of the owner's
+        home.rmdir()
+
+
+def _remove(manager: Manager, home: Path) -> None:
     if manager.is_installed():
         manager.stop()
         manager.remove()
-    tell("The agent no longer starts at login.")
+    for name in LAUNCH_FILE, FAILURE_FILE:
+        (home / name).unlink(missing_ok=True)

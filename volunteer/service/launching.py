@@ -2,33 +2,53 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import click
 from msgspec import Struct
 
+from bitdew.errors import BitdewError
 from bitdew.wire import credentials
 
 LAUNCH_FILE = "service.json"
 FAILURE_FILE = "service-failure.txt"
-_FINAL = 78
+NO_RESTART = 78
 
 
 class Launch(Struct, frozen=True):
     options: list[str]
-    proxies: dict[str, str]
+    variables: dict[str, str]
+
+
+def network_variables() -> dict[str, str]:
+    """How this shell reaches the outside, which a service manager would not know."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper().endswith("_PROXY") or name.startswith("SSL_CERT_")
+    }
 
 
 def main(home: Path) -> int:
-    """0 unless another try could help, since launchd tells no other status apart."""
-    from volunteer import cli
+    try:
+        return _run(home)
+    except click.ClickException as error:
+        # launchd starts again after any status but 0.
+        problem, status = error.format_message(), 0 if sys.platform == "darwin" else NO_RESTART
+    except (BitdewError, OSError) as error:
+        problem, status = str(error), 1
+    with suppress(OSError):
+        credentials.write_private(home / FAILURE_FILE, problem.encode(errors="replace"))
+    click.echo(problem, err=True)
+    return status
 
-    if not (home / LAUNCH_FILE).exists():  # the machine has left its grid
+
+def _run(home: Path) -> int:
+    from volunteer.cli import cli
+
+    if not (home / LAUNCH_FILE).exists():  # the owner has deleted the home
         return 0
     launch = credentials.load(home / LAUNCH_FILE, Launch)
-    os.environ.update(launch.proxies, BITDEW_VOLUNTEER_HOME=str(home))
-    sys.argv[1:] = ["run", *launch.options]
-    try:
-        cli.main()
-    except SystemExit as end:
-        return int(end.code not in (None, 0, _FINAL))
-    return 0
+    os.environ.update(launch.variables, BITDEW_VOLUNTEER_HOME=str(home))
+    return cli.main(["run", *launch.options], standalone_mode=False) or 0

@@ -5,7 +5,16 @@ from pathlib import Path
 
 from platformdirs.unix import Unix
 
-from volunteer.service.manager import DESCRIPTION, NAME, RESTART_SECONDS, call, python, require
+from volunteer.service.launching import NO_RESTART
+from volunteer.service.manager import (
+    DESCRIPTION,
+    NAME,
+    RESTART_SECONDS,
+    call,
+    complaint,
+    python,
+    require,
+)
 
 _UNIT = f"{NAME}.service"
 _SYSTEMCTL = "systemctl", "--user"
@@ -33,6 +42,7 @@ ExecStart=/bin/sh {command}
 SyslogIdentifier={NAME}
 Restart=on-failure
 RestartSec={RESTART_SECONDS}
+RestartPreventExitStatus={NO_RESTART}
 # The agent ends its own tasks, and outlives one that the kernel kills for its memory.
 KillMode=mixed
 OOMPolicy=continue
@@ -68,6 +78,7 @@ class Systemd:
         call(*_SYSTEMCTL, "stop", _UNIT)
 
     def remove(self) -> None:
+        complaint(*_SYSTEMCTL, "reset-failed", _UNIT)  # it complains if the unit has not failed
         call(*_SYSTEMCTL, "disable", _UNIT)
         self._path.unlink(missing_ok=True)
         call(*_SYSTEMCTL, "daemon-reload")

@@ -17,6 +17,7 @@ from xml.sax.saxutils import escape
 import psutil
 
 from bitdew.errors import BitdewError
+from volunteer.service.launching import NO_RESTART
 from volunteer.service.manager import (
     DESCRIPTION,
     NAME,
@@ -113,7 +114,7 @@ class TaskScheduler:
 
 def _keep_going(home: str) -> None:
     argv = [*python("volunteer.service", str(Path(sys.executable).with_name("python.exe"))), home]
-    while subprocess.call(argv, creationflags=_CREATE_NO_WINDOW):
+    while subprocess.call(argv, creationflags=_CREATE_NO_WINDOW) not in (0, NO_RESTART):
         time.sleep(RESTART_SECONDS)
 
 

@@ -1,5 +1,6 @@
 """The archive and the .deb, on a throw-away Debian that has systemd and no Python."""
 
+import json
 import random
 import shutil
 from collections import Counter
@@ -18,6 +19,14 @@ UNIT = "bitdew-volunteer.service"
 STATE = "/var/lib/bitdew-volunteer"
 AWKWARD = '/home/ada/it\'s "100%h" $HOME ${USER} \\x41 déjà'
 PROGRAM = f"{AWKWARD}/bitdew-volunteer/bitdew-volunteer"
+AWAY = """
+from volunteer import cli
+from volunteer.policy.deciding import Presence
+from volunteer.sensing.desktops import Desktop
+
+Desktop.presence = lambda _: Presence.since(3600)
+cli.main()
+"""
 DATA = random.Random(0).randbytes(3_000_000)
 
 
@@ -43,8 +52,8 @@ def machine(cluster, tmp_path):
         yield booted
 
 
-def log_in(machine):
-    machine.run("systemd-run --unit=login --uid=ada -p PAMName=login sleep infinity")
+def log_in(machine, *options):
+    machine.run('systemd-run --unit=login --uid=ada -p PAMName=login "$@" sleep infinity', *options)
     until(lambda: not as_ada(machine, "systemctl", "--user", "show", check=False).returncode)
 
 
@@ -181,6 +190,27 @@ def test_the_deb_serves_from_install_to_purge(deb, machine, cluster):
     assert not online(cluster)
     assert machine.says("find /etc /opt /run /usr /var -xdev -name '*bitdew*'") == ""
     assert "bitdew" not in machine.says("getent passwd")
+
+
+def test_the_deb_learns_who_is_at_the_machine(deb, machine, cluster):
+    def state():
+        return json.loads(machine.says("bitdew-volunteer status --json"))["state"]
+
+    install_deb(machine, deb, cluster.invite("office", uses=10, owner_per_host=True))
+    until(lambda: online(cluster))
+    machine.run("bitdew-volunteer policy busy=off")
+    until(lambda: state() == "ready")
+    log_in(machine, "--setenv=XDG_SESSION_TYPE=x11")
+    until(lambda: state() == "waiting")
+
+    # The helper that desktops start, with a desktop that has been idle for an hour.
+    entry = machine.path("/etc/xdg/autostart/bitdew-volunteer.desktop").read_text()
+    _, *arguments = entry.partition("\nExec=")[2].splitlines()[0].split()
+    python = "/opt/bitdew-volunteer/python/bin/python3"
+    machine.run('systemd-run --unit=helper --uid=ada "$@"', python, "-c", AWAY, *arguments)
+    until(lambda: state() == "ready")
+    machine.run("systemctl stop helper")
+    until(lambda: state() == "waiting")
 
 
 def test_a_purge_keeps_data_that_it_could_not_hand_over(deb, machine, cluster):

@@ -25,6 +25,9 @@ from volunteer.service import windows
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
+# Under Wine, Python takes nothing but pipes for its standard streams.
+WINE = ["bash", "-o", "pipefail", "-c", ': | wine "$@" 2>&1 | cat >&2', "-"]
+
 
 def in_windows(path):
     return "Z:" + str(path).replace("/", "\\")
@@ -53,10 +56,8 @@ class Wine:
         return self.env | {"BITDEW_VOLUNTEER_HOME": in_windows(home)}
 
     def argv(self, *arguments):
-        # Under Wine, Python takes nothing but pipes for its standard streams.
-        piped = ["bash", "-o", "pipefail", "-c", ': | "$@" 2>&1 | cat >&2', "-"]
         launcher = in_windows(self.bundle / "bitdew-volunteer.cmd")
-        return [*self.node.prefix, *piped, "wine", "cmd", "/c", launcher, *arguments]
+        return [*self.node.prefix, *WINE, "cmd", "/c", launcher, *arguments]
 
     def volunteer(self, home, *arguments, check=True):
         return command(self.argv(*arguments), env=self.environment(home), check=check)
@@ -210,7 +211,7 @@ def test_install_and_uninstall(mixed, wine):
 
     pythonw = wine.bundle / "python" / "pythonw.exe"
     task = ElementTree.fromstring(windows.task("walter", in_windows(pythonw), in_windows(home)))
-    started = ["wine", pythonw, *task.findtext(".//{*}Arguments").split()]
+    started = [*WINE, pythonw, *task.findtext(".//{*}Arguments").split()]
     keeper = mixed.start(started, mixed.folder / "keeper", wine.env)
     assert installing.process.wait() == 0, installing.said()
     assert online(mixed) == 3

@@ -22,9 +22,12 @@ class Quantity(click.ParamType):  # type: ignore[type-arg]
         self._example = example
 
     def amount(self, text: str) -> int:
+        return int(self.exact(text))
+
+    def exact(self, text: str) -> float:
         """0 if the text is no such quantity."""
         found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*", text.lower())
-        return int(float(found[1]) * self._units.get(found[2], 0)) if found else 0
+        return float(found[1]) * self._units.get(found[2], 0) if found else 0
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if not (amount := self.amount(str(value))):
@@ -47,6 +50,9 @@ SIZE = Quantity(
     },
     "4096, 64kB or 16MiB",
 )
+
+
+MONEY = click.FloatRange(0, 1e12)
 
 
 def settings(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

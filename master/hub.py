@@ -19,6 +19,7 @@ from bitdew.wire.messages import Evict, Fetch, Message
 from bitdew.wire.transfers import Unavailable, after
 from certify.keys import Identity
 from master.audits import Audits
+from master.burst.renting import Renting
 from master.catalog.journal import Journal
 from master.catalog.members import Members
 from master.core.data.holdings import Kind
@@ -75,6 +76,7 @@ class Hub:
         self.owners = Owners(self)
         self.sessions: dict[str, Session] = {}
         self.durable = not settings.temporary
+        self.renting = Renting(self, settings.burst)
         self.jobs = Jobs(self, identity)
         self.datasets = Datasets(self)
         self.audits = Audits(self)

@@ -59,9 +59,13 @@ class Jobs:
             spec = structs.replace(spec, certify=Certify.TRUSTED)
             submission = structs.replace(submission, spec=spec)
         record = JobStatus.of(spec, submitter, time.time())
+        record.goal = submission.goal
         with hub.journal.at_once():
             hub.journal.add_job(record, submission)
         self._start(submission, record)
+        if record.goal:
+            hub.act()
+            hub.renting.turn()  # so that the answer says what is known of the goal
         hub.poke()
         log.info("job {id} ({name}) from {who}", id=spec.id, name=spec.name, who=submitter)
         return self.status(spec.id) or record
@@ -93,11 +97,11 @@ class Jobs:
     def status(self, job: str) -> JobStatus | None:
         hub = self._hub
         if running := hub.scheduler.jobs.get(job):
-            return hub.scheduler.status(running, hub.now())
+            return hub.renting.annotate(hub.scheduler.status(running, hub.now()))
         status = self._finishing.get(job) or hub.journal.status(job)
         if status and status.state is JobState.DONE:
             status.banned_since = hub.owners.book.banned_since(job)
-        return status
+        return status and hub.renting.annotate(status)
 
     async def certificate(self, status: JobStatus, output: DataCollection) -> Certificate:
         journal, job = self._hub.journal, status.id
@@ -173,7 +177,7 @@ class Jobs:
     def _start(self, submission: Submission, record: JobStatus) -> None:
         spec = msgpack.encode(submission.spec)
         self._signed[record.id] = OpenJob(spec, self._identity.sign(Purpose.JOB, spec))
-        self._hub.scheduler.submit(submission, record, self._hub.now())
+        self._hub.renting.aim(self._hub.scheduler.submit(submission, record, self._hub.now()))
 
 
 def _check_shape(submission: Submission) -> None:

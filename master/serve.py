@@ -21,6 +21,7 @@ from master import listener
 from master.api.datasets import DatasetCalls
 from master.api.jobs import DataCalls, JobCalls
 from master.api.members import MemberCalls
+from master.api.renting import RentingCalls
 from master.api.web import Site
 from master.catalog.journal import Journal
 from master.catalog.members import OPERATOR, UPTIME_SECONDS, Member, Members
@@ -79,7 +80,9 @@ class Master:
         hub = Hub(reactor, self._store, journal, self._members, self._identity, settings)
         hub.scheduler.enrolled.update(m.name for m in self._members.hosts() if not m.banned)
         hub.datasets.restore()
+        hub.renting.restore()
         hub.jobs.restore()
+        hub.renting.connect(near, public, self._tls.pin, settings.home)
         for agent in self._agents:
             self._attach(agent, near)
         members = MemberCalls(
@@ -87,7 +90,13 @@ class Master:
         )
         local = {member.name: False for member in self._local.values() if not member.own}
         datasets = DatasetCalls(hub, self._members, local)
-        site = Site(reactor, [DataCalls(hub), JobCalls(hub), datasets, members], self._authenticate)
+        jobs = JobCalls(hub)
+        calls = [DataCalls(hub), jobs, datasets, members, RentingCalls(hub, jobs)]
+        if settings.burst:
+            from master.burst.serving import NodeCalls
+
+            calls.append(NodeCalls(hub.renting.lease_left, settings.home))
+        site = Site(reactor, calls, self._authenticate)
         listener.listen(
             reactor, bound, self._tls, lambda: Session(hub, self._admit, settings.lease), site
         )
@@ -118,6 +127,7 @@ class Master:
 
     def _tick(self, hub: Hub) -> None:
         hub.tick()
+        hub.renting.turn()
         if self._settings.temporary:
             hub.jobs.fail_the_stuck()
         for agent in self._agents:

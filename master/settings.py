@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bitdew.wire.addresses import Address
+
+if TYPE_CHECKING:
+    from master.burst.config import BurstConfig
 
 OWN_SLOTS = "master-slots"
 
@@ -20,6 +24,7 @@ class Settings:
     spot_check: float
     temporary: bool
     """Serve the process that started us, and end with it."""
+    burst: "BurstConfig | None" = None
 
     @property
     def local_slots(self) -> dict[str, int]:

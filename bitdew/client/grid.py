@@ -9,7 +9,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from bitdew.client import homes, inputs, planning, shipping, stored_inputs
+from msgspec import structs
+
+from bitdew import limits
+from bitdew.client import homes, inputs, planning, sampling, shipping, stored_inputs
+from bitdew.client.goals import Duration, read_goal
 from bitdew.client.handles import Handle
 from bitdew.client.local import LocalMaster
 from bitdew.client.packing import Keep
@@ -20,10 +24,14 @@ from bitdew.client.transport import Transport
 from bitdew.data.manifests import SCHEME, dataset_name
 from bitdew.errors import BitdewError
 from bitdew.jobs import codec
+from bitdew.jobs.goals import Goal
 from bitdew.jobs.job import Job, check_whole
 from bitdew.jobs.spec import Certify, JobSpec, Submission
 from bitdew.wire.api import HostStatus, JobStatus, OwnerStatus, PoolStatus
+from bitdew.wire.renting import Forecast, PlanRequest, Rentals, Sketch
 from certify.tally import MAX_QUORUM
+
+_RENTED_SLOTS_TO_CUT_FOR = 256
 
 PathLike = str | os.PathLike[str]
 Input = PathLike | range | Iterable[PathLike]
@@ -102,8 +110,89 @@ class Grid(Storage):
         quorum: int = 2,
         replica: int = 0,
         task_timeout: float | None = None,
+        deadline: Duration | None = None,
+        fastest: bool = False,
+        max_cost: float | None = None,
+        task_time: Duration | None = None,
     ) -> Handle:
         """Upload a job and its input, and return without waiting for it to run."""
+        goal = read_goal(deadline, fastest, max_cost, task_time)
+        with self.transport.uploading() as upload:
+            submission = self._draft(
+                upload.keep,
+                job,
+                data,
+                files=files,
+                params=params,
+                chunk_size=chunk_size,
+                chunk_records=chunk_records,
+                certify=certify,
+                quorum=quorum,
+                replica=replica,
+                task_timeout=task_timeout,
+                may_rent=goal.hurried,
+            )
+        submission = structs.replace(submission, goal=None if goal == Goal() else goal)
+        status = self.api.call("POST", "/jobs", JobStatus, submission)
+        return Handle(self, status.id, status)
+
+    def plan(
+        self,
+        job: Job | PathLike | None = None,
+        *data: Input,
+        tasks: int | None = None,
+        task_time: Duration | None = None,
+        deadline: Duration | None = None,
+        fastest: bool = False,
+        max_cost: float | None = None,
+        certify: str = "vote",
+        quorum: int = 2,
+        **options: Any,
+    ) -> Forecast:
+        """Time against cost for a job, or for so many tasks. Nothing is uploaded or rented.
+
+        Without `task_time`, the job's first map is run on this machine, to time it.
+        """
+        goal = read_goal(deadline, fastest, max_cost, task_time)
+        seconds, mode = goal.task_seconds, _check_certify(certify)
+        if job is not None:
+            head = sampling.Head()
+            draft = self._draft(
+                head.keep, job, data, certify=certify, quorum=quorum, may_rent=True, **options
+            )
+            tasks, mode = len(draft.splits), draft.spec.certify
+            if seconds is None:
+                with Grid.local(slots=1) as local:
+                    seconds = sampling.first_map_seconds(draft, head, local)
+        if tasks is None or seconds is None:
+            raise BitdewError("a plan needs a job, or a number of tasks and their task time")
+        sketch = Sketch(
+            check_whole("tasks", tasks, 1, limits.MAPS),
+            seconds,
+            check_whole("quorum", quorum, 2, MAX_QUORUM) if mode.votes else 1,
+            mode is Certify.TRUSTED,
+        )
+        return self.api.call("POST", "/plans", Forecast, PlanRequest(sketch, goal))
+
+    def nodes(self) -> Rentals:
+        return self.api.call("GET", "/nodes", Rentals)
+
+    def _draft(
+        self,
+        keep: Keep,
+        job: Job | PathLike,
+        data: tuple[Input, ...],
+        *,
+        certify: str,
+        quorum: int,
+        may_rent: bool,
+        files: PathLike | Iterable[PathLike] = (),
+        params: Mapping[str, Any] | None = None,
+        chunk_size: int | None = None,
+        chunk_records: int | None = None,
+        replica: int = 0,
+        task_timeout: float | None = None,
+    ) -> Submission:
         chunk_size = check_whole("chunk_size", chunk_size, 1, 1 << 40)
         chunk_records = check_whole("chunk_records", chunk_records, 1, 1 << 56)
         quorum = check_whole(
@@ -111,8 +200,7 @@ class Grid(Storage):
         )
         replica = check_whole("replica", replica, 0, 1000)
         task_timeout = _check_timeout(task_timeout)
-        if certify not in list(Certify):
-            raise BitdewError(f"certify={certify!r} is not one of {', '.join(Certify)}")
+        _check_certify(certify)
         packed_params = codec.encode([dict(params or {})])
         parcel = shipping.prepare(job, _paths([files]), codec.decode(packed_params)[0])
         numbers = data[0] if len(data) == 1 and isinstance(data[0], range) else None
@@ -125,13 +213,13 @@ class Grid(Storage):
 
         pool = self.api.call("GET", "/pool", PoolStatus)
         slots = pool.trusted_slots if certify == Certify.TRUSTED else pool.slots
+        slots += min(pool.rentable_slots, _RENTED_SLOTS_TO_CUT_FOR) * may_rent
         chunking = Chunking(chunk_size, chunk_records, slots)
-        with self.transport.uploading() as upload:
-            code = parcel.pack(upload.keep)
-            if numbers is None:
-                cut = self._cut(parcel.job, paths, chunking, upload.keep)
-            else:
-                cut = split_range(numbers, parcel.job, chunking)
+        code = parcel.pack(keep)
+        if numbers is None:
+            cut = self._cut(parcel.job, paths, chunking, keep)
+        else:
+            cut = split_range(numbers, parcel.job, chunking)
         spec = JobSpec(
             name=parcel.name[:200],
             code=code,
@@ -144,9 +232,7 @@ class Grid(Storage):
             task_timeout=task_timeout,
         )
         sample = cut.sample if spec.plan.partitions > 1 else None
-        submission = Submission(spec, tuple(cut.splits), sample, names)
-        status = self.api.call("POST", "/jobs", JobStatus, submission)
-        return Handle(self, status.id, status)
+        return Submission(spec, tuple(cut.splits), sample, names)
 
     def job(self, job_id: str) -> Handle:
         """A handle on a job that was submitted earlier."""
@@ -176,6 +262,12 @@ class Grid(Storage):
                 else:
                     sources += inputs.expand([path])
             return Splitter(job, sources, chunking, keep).run()
+
+
+def _check_certify(certify: str) -> Certify:
+    if certify not in list(Certify):
+        raise BitdewError(f"certify={certify!r} is not one of {', '.join(Certify)}")
+    return Certify(certify)
 
 
 def _check_timeout(seconds: Any) -> float | None:

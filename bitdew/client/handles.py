@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from bitdew.client.goals import Duration, read_goal
 from bitdew.client.progress import Progress
 from bitdew.client.results import Result
 from bitdew.data.names import DataCollection
 from bitdew.errors import JobFailed, Unreachable
 from bitdew.wire.api import JobState, JobStatus, LogEntry
+from bitdew.wire.renting import Forecast, Outlook, PlanRequest, Prospect
 
 if TYPE_CHECKING:
     from bitdew.client.grid import Grid
@@ -36,6 +38,8 @@ class Handle:
         display, status = Progress(), self._submitted or self.status()
         show: Callable[..., None] = display.show if progress else lambda *_: None
         try:
+            if status.outlook:
+                show(status)
             while status.state is JobState.RUNNING:
                 if deadline is not None and time.monotonic() >= deadline:
                     raise TimeoutError(f"job {self.id} is still running")
@@ -63,6 +67,36 @@ class Handle:
         result = Result(self._grid.transport, status, output, self._grid)
         self._grid.results.add(result)
         return result
+
+    def outlook(self, patience: float = 0.0) -> Outlook | None:
+        """What will become of its goal. Waits so many seconds for its first tasks to be timed."""
+        end, outlook = time.monotonic() + patience, self.status().outlook
+        while outlook and outlook.prospect is Prospect.LEARNING and time.monotonic() < end:
+            outlook = self._grid.api.call("GET", f"{self._path}/next", JobStatus).outlook
+        return outlook
+
+    def plan(
+        self,
+        *,
+        deadline: Duration | None = None,
+        fastest: bool = False,
+        max_cost: float | None = None,
+    ) -> Forecast:
+        """Time against cost for what is left of it. Nothing is rented."""
+        request = PlanRequest(self.id.strip().lower(), read_goal(deadline, fastest, max_cost))
+        return self._grid.api.call("POST", "/plans", Forecast, request)
+
+    def hurry(
+        self,
+        *,
+        deadline: Duration | None = None,
+        fastest: bool = False,
+        max_cost: float | None = None,
+        task_time: Duration | None = None,
+    ) -> JobStatus:
+        """Replace its goal. The deadline counts from now. With neither, nothing more is rented."""
+        goal = read_goal(deadline, fastest, max_cost, task_time)
+        return self._grid.api.call("POST", f"{self._path}/goal", JobStatus, goal)
 
     def logs(self) -> list[LogEntry]:
         return self._grid.api.call("GET", f"{self._path}/logs", list[LogEntry])

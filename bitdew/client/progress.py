@@ -4,21 +4,19 @@ import sys
 import time
 from typing import Any
 
+from bitdew.durations import clock as clock
 from bitdew.wire.api import JobStatus
+from bitdew.wire.renting import Prospect
 
 _PLAIN_LINE_SECONDS = 5
-
-
-def clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-        if minutes >= 60
-        else f"{minutes}:{seconds:02}"
-    )
+_BAD_NEWS = Prospect.LATE, Prospect.UNREACHABLE
 
 
 def outlook(status: JobStatus) -> str:
+    return f"{_pace(status)}; {status.outlook.note}" if status.outlook else _pace(status)
+
+
+def _pace(status: JobStatus) -> str:
     if status.waiting:
         return status.waiting
     if status.remaining_seconds is None:
@@ -33,11 +31,17 @@ class Progress:
         self._live = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar: Any = None
         self._note: str | None = None
+        self._prospect: Prospect | None = None
         self._printed = time.monotonic() - _PLAIN_LINE_SECONDS + 1
 
     def show(self, status: JobStatus, trouble: str | None = None) -> None:
         text, note = trouble or outlook(status), trouble or status.waiting
-        if self._live:
+        prospect, before = status.outlook.prospect if status.outlook else None, self._prospect
+        self._prospect = prospect
+        if status.outlook and prospect in _BAD_NEWS and prospect != before:
+            self.close()
+            print(status.outlook.note, file=sys.stderr)
+        elif self._live:
             self._draw(status, text)
         elif note != self._note or (
             not note and time.monotonic() - self._printed > _PLAIN_LINE_SECONDS
@@ -48,6 +52,7 @@ class Progress:
     def close(self) -> None:
         if self._bar:
             self._bar.close()
+            self._bar = None
 
     def _draw(self, status: JobStatus, text: str) -> None:
         if self._bar is None:

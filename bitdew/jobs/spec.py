@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, msgpack
 
 from bitdew import limits
 from bitdew.data.names import DataChunk
+from bitdew.jobs.goals import Goal
 from certify.tally import MAX_QUORUM
 
 SAMPLE_STAGE = -1
@@ -103,6 +104,7 @@ class Submission(Struct, frozen=True):
     splits: tuple[Split, ...]
     sample: Split | None = None  # chooses the boundaries of a sort
     names: tuple[str, ...] = ()  # the named data that the input comes from
+    goal: Goal | None = None
 
     @property
     def input_chunks(self) -> list[DataChunk]:

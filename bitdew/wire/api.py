@@ -8,8 +8,10 @@ from msgspec import Meta, Struct
 from bitdew.data.attributes import Attributes
 from bitdew.data.manifests import Manifest
 from bitdew.data.names import DataChunk
+from bitdew.jobs.goals import Goal
 from bitdew.jobs.spec import JobSpec
 from bitdew.wire.addresses import Address
+from bitdew.wire.renting import Outlook
 from certify.tally import Vote
 
 UPLOAD_TYPE = "application/x-bitdew-chunks"
@@ -74,6 +76,9 @@ class JobStatus(Struct, kw_only=True):
     banned_since: dict[str, int] = {}
     counters: dict[str, int] = {}
     skipped: list[tuple[str, str]] = []
+    goal: Goal | None = None
+    outlook: Outlook | None = None
+    spent: float = 0.0
 
     @classmethod
     def of(cls, spec: JobSpec, submitter: str, submitted: float) -> "JobStatus":
@@ -111,6 +116,7 @@ class OwnerStatus(Struct):
 class PoolStatus(Struct):
     slots: int
     trusted_slots: int
+    rentable_slots: int = 0
 
 
 class Certificate(Struct):

@@ -17,6 +17,7 @@ from bitdew.wire.api import (
 )
 from master.api.web import Call, Role, route
 from master.catalog.members import Member, Members, owner_name
+from master.core.renting.tenants import open_to
 from master.hub import Hub
 
 
@@ -50,7 +51,10 @@ class MemberCalls:
 
     @route("POST", "/revocations", Role.OPERATOR)
     def revoke(self, call: Call) -> None:
-        self._hub.owners.revoke(owner_name(call.read(str)))
+        owner = owner_name(call.read(str))
+        self._hub.owners.revoke(owner)
+        if self._hub.renting.books.may_rent(owner):
+            self._hub.renting.allow(owner, 0)
 
     @route("POST", "/pardons", Role.OPERATOR)
     def pardon(self, call: Call) -> None:
@@ -75,7 +79,13 @@ class MemberCalls:
     @route("GET", "/pool", Role.SUBMITTER)
     def pool(self, call: Call) -> PoolStatus:
         hosts = [host for host in self._hub.scheduler.hosts.values() if not host.reserved]
-        return PoolStatus(sum(h.slots for h in hosts), sum(h.slots for h in hosts if h.trusted))
+        hosts = [host for host in hosts if host.tenancy is None or host.tenancy.shared]
+        markets = open_to(self._hub.renting.fleet, call.account, private=False)
+        return PoolStatus(
+            sum(host.slots for host in hosts),
+            sum(host.slots for host in hosts if host.may_see_private),
+            sum(market.site.slots * market.site.max_nodes for market in markets),
+        )
 
     def _describe(self, member: Member) -> HostStatus:
         host = self._hub.scheduler.hosts.get(member.name)

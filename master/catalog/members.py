@@ -133,6 +133,17 @@ class Members:
         with self._db.atomic():
             self._db.execute("DELETE FROM hosts WHERE name = ? AND NOT revoked", [name])
 
+    def dismiss(self, owner: str) -> list[str]:
+        """Forget an owner's hosts and invites. Returns the hosts' names."""
+        names = [member.name for member in self.hosts(owner)]
+        with self._db.atomic():
+            for table in "hosts", "invites":
+                self._db.execute(f"DELETE FROM {table} WHERE owner = ?", [owner])
+        return names
+
+    def may_submit(self, owner: str) -> bool:
+        return any(invite["submitter"] for invite in self._rows("invites", "owner", owner))
+
     def reinstate(self, owner: str) -> bool:
         """Let revoked hosts in again; says whether there were any."""
         with self._db.atomic():

@@ -46,6 +46,10 @@ _MIGRATIONS = [
     CREATE TABLE copies (
         dataset TEXT NOT NULL, id TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (dataset, id, host)
     ) WITHOUT ROWID;
+    CREATE TABLE nodes (
+        name TEXT PRIMARY KEY, token BLOB NOT NULL, skew REAL NOT NULL, node BLOB NOT NULL
+    );
+    CREATE TABLE allowances (owner TEXT PRIMARY KEY, amount REAL NOT NULL);
     CREATE INDEX hosts_by_owner ON hosts (owner);
     CREATE INDEX votes_by_job ON votes (job, owner);
     CREATE INDEX receipts_by_job ON receipts (job);

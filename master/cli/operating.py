@@ -9,6 +9,9 @@ import click
 from bitdew import commands, limits
 from bitdew.client import homes
 from bitdew.commands import tell
+from bitdew.durations import clock
+from bitdew.errors import BitdewError
+from bitdew.money import check_money
 from master.cli import showing
 
 if TYPE_CHECKING:
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
     from bitdew.wire.credentials import Login
 
 
-def _operator() -> tuple["Api", "Login"]:
+def operator() -> tuple["Api", "Login"]:
     from bitdew.client.api import Api
 
     login = homes.current_login(prefer_operator=True)
@@ -54,6 +57,7 @@ def _operator() -> tuple["Api", "Login"]:
     show_default=True,
     help="How often one stored chunk on each host is checked.",
 )
+@click.option("--burst", type=Path, metavar="FILE", help="The budget, and where to rent nodes.")
 @commands.env_option
 @commands.no_sandbox_option
 @click.option("--volunteers", type=int, default=0, hidden=True)
@@ -65,6 +69,7 @@ def serve(
     lease: int,
     grace: int,
     spot_check: int,
+    burst: Path | None,
     env: dict[str, str],
     no_sandbox: bool,
     volunteers: int,
@@ -76,6 +81,11 @@ def serve(
     from master.settings import Settings
 
     public = Address.parse(advertise) if advertise else None
+    sites = None
+    if burst:
+        from master.burst import config
+
+        sites = config.load(burst)
     settings = Settings(
         temporary or homes.home(),
         Address.parse(listen),
@@ -86,6 +96,7 @@ def serve(
         grace,
         spot_check,
         bool(temporary),
+        sites,
     )
     sandbox = not (no_sandbox or temporary)  # a private grid runs its own user's code
     try:
@@ -107,16 +118,32 @@ def serve(
 @click.option("--uses", type=click.IntRange(1, 1_000_000), default=1, show_default=True)
 @click.option("--expires", type=commands.DURATION, default="7d", show_default=True)
 @click.option("--owner-per-host", is_flag=True, help="Give each host that joins a vote of its own.")
+@click.option(
+    "--allowance", type=commands.MONEY, help="What a submitter may spend on rented nodes, in all."
+)
 def invite(
-    owner: str, trusted: bool, submitter: bool, uses: int, expires: int, owner_per_host: bool
+    owner: str,
+    trusted: bool,
+    submitter: bool,
+    uses: int,
+    expires: int,
+    owner_per_host: bool,
+    allowance: float | None,
 ) -> None:
     """Print an invite for OWNER, who has one vote however many hosts they run."""
     from bitdew.wire.api import Invited, InviteRequest
     from bitdew.wire.credentials import Invite
+    from bitdew.wire.renting import Allowance
 
-    api, login = _operator()
+    if allowance is not None:
+        check_money("allowance", allowance)
+        if not submitter:
+            raise BitdewError("--allowance goes with --submitter")
+    api, login = operator()
     request = InviteRequest(owner, trusted, submitter, uses, expires, owner_per_host)
     invited = api.call("POST", "/invites", Invited, request)
+    if allowance is not None:
+        api.send("POST", "/allowances", Allowance(owner, allowance))
     click.echo(Invite(invited.address, login.pin, invited.secret))
 
 
@@ -159,7 +186,7 @@ def hosts(as_json: bool) -> None:
 @click.argument("owner")
 def revoke(owner: str) -> None:
     """Shut out an owner's hosts, logins and invites, and void their votes."""
-    _operator()[0].send("POST", "/revocations", owner)
+    operator()[0].send("POST", "/revocations", owner)
     tell(f"{owner} is revoked")
 
 
@@ -167,7 +194,7 @@ def revoke(owner: str) -> None:
 @click.argument("owner")
 def pardon(owner: str) -> None:
     """Lift an owner's ban or revocation, and forget their losses."""
-    _operator()[0].send("POST", "/pardons", owner)
+    operator()[0].send("POST", "/pardons", owner)
     tell(f"{owner} is pardoned")
 
 
@@ -176,7 +203,6 @@ def pardon(owner: str) -> None:
 def owners(as_json: bool) -> None:
     """List the owners, with their credit and their losses."""
     from bitdew.client.grid import Grid
-    from bitdew.client.progress import clock
 
     found = sorted(Grid().owners(), key=lambda owner: -owner.seconds)
     if as_json:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bitdew.commands import tell
+from bitdew.durations import clock
+from bitdew.money import money
 
 if TYPE_CHECKING:
     from bitdew.client.results import Result
@@ -60,7 +62,7 @@ def deliver(result: "Result", output: Path | None, format: str, certificate: Pat
 
 def summary(status: "JobStatus") -> list[str]:
     from bitdew.client import checking
-    from bitdew.client.progress import clock, outlook
+    from bitdew.client.progress import outlook
 
     lines = [
         f"job {status.id} ({status.name}) is {status.state} after {clock(status.seconds)}: "
@@ -69,6 +71,8 @@ def summary(status: "JobStatus") -> list[str]:
     ]
     if status.state == "running":
         lines.append(outlook(status))
+    if status.spent:
+        lines.append(f"rented nodes have cost {money(status.spent)}")
     lines += checking.describe(status)
     lines += (f"{name}: {total}" for name, total in status.counters.items())
     lines += (f"skipped {where}: {why}" for where, why in status.skipped)

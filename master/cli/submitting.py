@@ -1,6 +1,7 @@
 """Commands that start a job."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,16 @@ from bitdew.commands import tell
 from bitdew.errors import BitdewError
 from master.cli import showing
 
-_JOB_OPTIONS: list[Callable[[Any], Any]] = [
-    click.argument("job_file", metavar="JOB.py"),
-    click.argument("inputs", nargs=-1, metavar="INPUT..."),
-    showing.output_options,
+_VERDICT_SECONDS = 5.0
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+shape_options = _together(
     click.option(
         "--range", "count", type=click.IntRange(0), metavar="N", help="The records are 0 to N-1."
     ),
@@ -38,6 +45,26 @@ _JOB_OPTIONS: list[Callable[[Any], Any]] = [
         show_default=True,
     ),
     click.option("--quorum", type=int, default=2, show_default=True, help="Owners who must agree."),
+)
+goal_options = _together(
+    click.option(
+        "--deadline",
+        type=commands.DURATION,
+        metavar="TIME",
+        help="Rent the cheapest nodes that get it done within this time.",
+    ),
+    click.option("--fastest", is_flag=True, help="Rent to be done as soon as --max-cost allows."),
+    click.option("--max-cost", type=commands.MONEY, metavar="X", help="The most it may spend."),
+    click.option(
+        "--task-time", metavar="TIME", help="What a map takes, to plan with until one is timed."
+    ),
+)
+_job_options = _together(
+    click.argument("job_file", metavar="JOB.py"),
+    click.argument("inputs", nargs=-1, metavar="INPUT..."),
+    showing.output_options,
+    shape_options,
+    goal_options,
     click.option("--replica", type=int, default=0, help="Copies of the input to send out at once."),
     click.option(
         "--task-timeout",
@@ -45,16 +72,10 @@ _JOB_OPTIONS: list[Callable[[Any], Any]] = [
         metavar="TIME",
         help="Fail a task that runs for longer.",
     ),
-]
+)
 
 
-def _job_options(command: Any) -> Any:
-    for option in reversed(_JOB_OPTIONS):
-        command = option(command)
-    return command
-
-
-def _input(inputs: tuple[str, ...], count: int | None, *targets: Path | None) -> Any:
+def job_input(inputs: tuple[str, ...], count: int | None, *targets: Path | None) -> Any:
     if bool(inputs) == (count is not None):
         raise BitdewError("give either input files or --range N")
     showing.check_new(*targets)
@@ -89,7 +110,7 @@ def run(
     from bitdew.client.grid import Grid
 
     with Grid(master) as grid:
-        handle = grid.submit(job_file, _input(inputs, count, output, certificate), **options)
+        handle = grid.submit(job_file, job_input(inputs, count, output, certificate), **options)
         handle.wait(progress=True)
         for entry in showing.distinct(handle.logs()):
             tell(entry.text.removesuffix("\n"))
@@ -117,9 +138,11 @@ def submit(
 
     if detach and (output or certificate):
         raise BitdewError("--detach writes no output: give that option to `bitdew fetch` later")
-    handle = Grid().submit(job_file, _input(inputs, count, output, certificate), **options)
+    handle = Grid().submit(job_file, job_input(inputs, count, output, certificate), **options)
     if detach:
         click.echo(handle.id)
+        if outlook := handle.outlook(_VERDICT_SECONDS):
+            tell(outlook.note)
         return
     tell(f"submitted job {handle.id}")
     try:

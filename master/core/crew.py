@@ -31,12 +31,15 @@ class Crew:
             return "it is not rented for this job"
         if not host.trusted and host.owner in self.expelled:
             return "its owner lost a dispute"
+        if host.finishing or not host.slots:
+            return host.reason or "it offers no slots"
+        return self.inability(host)
+
+    def inability(self, host: Host) -> str | None:
         if self._spec.code.python not in (None, host.python):
             return "it has Python {}.{}, and the job needs {}.{}".format(
                 *host.python, *self._spec.code.python or ()
             )
-        if host.finishing or not host.slots:
-            return host.reason or "it offers no slots"
         return self.unfit.get(host.name)
 
     def admit(self, host: Host) -> bool:

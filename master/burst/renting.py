@@ -1,0 +1,194 @@
+"""Carries out the decisions about renting. Nothing is promised or launched before it is on disk."""
+
+import secrets
+import sqlite3
+import time
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+
+from bitdew.errors import BitdewError
+from bitdew.jobs.goals import Goal
+from bitdew.money import check_money
+from bitdew.wire.addresses import Address
+from bitdew.wire.api import InviteRequest, JobState, JobStatus
+from bitdew.wire.credentials import Invite
+from master.burst import providers
+from master.burst.calling import Caller
+from master.burst.config import BurstConfig
+from master.catalog.members import OPERATOR
+from master.catalog.rentals import RentalBook, Row
+from master.core.hosts import Host
+from master.core.job import RunningJob
+from master.core.renting.budget import Books, allowance_of, bill_of
+from master.core.renting.fleet import Fleet, HandOver, Retire, Start, Stop
+from master.core.renting.nodes import Node, State
+from master.core.renting.renter import Renter
+from master.core.sites import Policy
+from master.handover import Handover
+
+if TYPE_CHECKING:
+    from master.hub import Hub
+
+_JUMP_SECONDS = 1.0
+_NO_SITES = BurstConfig(0.0, Policy(), {})
+
+log = Logger()
+
+
+class Renting:
+    """A master without sites has one too, for the nodes of an earlier run."""
+
+    def __init__(self, hub: "Hub", config: BurstConfig | None) -> None:
+        self._hub = hub
+        self._config = config = config or _NO_SITES
+        self.book = RentalBook(hub.journal)
+        self.books = Books(config.budget, OPERATOR)
+        sites = [each.site for each in config.sites.values()]
+        self.fleet = Fleet(hub.scheduler, sites, self.books, lambda: f"node-{secrets.token_hex(5)}")
+        self.renter = Renter(hub.scheduler, self.fleet, config.policy, OPERATOR)
+        self._callers: dict[str, Caller] = {}
+        self._tokens: dict[str, bytes] = {}  # hashed, by node
+        self._secrets: dict[str, str] = {}  # the tokens of nodes that are yet to be launched
+        self._leases: dict[bytes, float] = {}  # when each ends, as far as the catalog knows
+        self._states: dict[str, State] = {}
+        self._skew = self._measure_skew()
+
+    def restore(self) -> None:
+        """Before the jobs are restored, and before any host can connect."""
+        for owner, amount in self.book.allowances().items():
+            self.books.set_limit(allowance_of(owner), amount)
+        rows = list(self.book.rows())
+        live = [row for row in rows if row.node.state is not State.STOPPED]
+        for node, token, _ in live:
+            if self._config.sites and node.site.name not in self._config.sites:
+                raise BitdewError(
+                    f"sites.{node.site.name}: is missing, but its node {node.name} is not known to "
+                    "have stopped: keep the site, with max_nodes = 0, until it has"
+                )
+            self._tokens[node.name], self._states[node.name] = token, node.state
+        same_clock = all(abs(row.skew - self._skew) < _JUMP_SECONDS for row in live)
+        self.fleet.restore([row.node for row in rows], self._hub.now(), same_clock=same_clock)
+        self._publish([row.node for row in live])
+
+    def connect(self, near: Address, public: Address, pin: bytes, home: Path) -> None:
+        self._near, self._public, self._pin = near, public, pin
+        for name, config in self._config.sites.items():
+            provider = providers.connect(config, pin.hex()[:12], home)
+            self._callers[name] = Caller(self._hub, self.fleet, config.site, provider)
+        self.turn()
+
+    def aim(self, job: RunningJob) -> None:
+        """Take note of a job's goal."""
+        age = max(job.record.seconds, time.time() - job.record.submitted)
+        self.renter.aim(job, job.record.goal or Goal(), age, self._hub.now())
+
+    def allow(self, owner: str, amount: float) -> None:
+        check_money("allowance", amount)
+        self.book.set_allowance(owner, amount)
+        self.books.set_limit(allowance_of(owner), amount)
+
+    def annotate(self, status: JobStatus) -> JobStatus:
+        status.spent = round(self.books.spent.get(bill_of(status.id), 0.0), 6)
+        if status.state is JobState.RUNNING and (tenant := self.renter.tenants.get(status.id)):
+            status.outlook = tenant.outlook
+            if tenant.outlook and tenant.outlook.seconds:
+                status.remaining_seconds = tenant.outlook.seconds
+        return status
+
+    def lease_left(self, token: str) -> float | None:
+        end = self._leases.get(_hashed(token))
+        return None if end is None else max(0.0, end - self._hub.now())
+
+    def turn(self) -> None:
+        hub, fleet = self._hub, self.fleet
+        if abs((skew := self._measure_skew()) - self._skew) >= _JUMP_SECONDS:
+            self._skew = skew
+            fleet.doubt_clock(hub.now())
+        self.renter.turn(hub.now())
+        orders, fleet.orders = fleet.orders, []
+        for order in orders:
+            if isinstance(order, Start):
+                token = self._secrets[order.node.name] = secrets.token_urlsafe(24)
+                self._tokens[order.node.name] = _hashed(token)
+        self._save()
+        for order in orders:
+            match order:
+                case Start(node):
+                    caller = self._callers[node.site.name]
+                    Deferred.fromCoroutine(caller.start(node, partial(self._launch, node)))
+                case HandOver(name, host):
+                    Deferred.fromCoroutine(self._hand_over(name, host))
+                case Stop(site, name):
+                    Deferred.fromCoroutine(self._callers[site].stop(name))
+                case Retire(name):
+                    self._retire(name)
+        for caller in self._callers.values():
+            Deferred.fromCoroutine(caller.list_if_due())
+        hub.poke()
+
+    def _measure_skew(self) -> float:
+        """It changes when the clock is set, and with a sleep or a reboot."""
+        return time.time() - self._hub.now()
+
+    def _save(self) -> None:
+        nodes = list(self.fleet.changed)
+        try:
+            if nodes:
+                self.book.save(Row(node, self._tokens[node.name], self._skew) for node in nodes)
+        except BitdewError as error:
+            log.error("no lease is extended and no node is launched: {error}", error=error)
+        else:
+            self.fleet.changed.clear()
+            self._publish(nodes)
+
+    def _publish(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            name, token = node.name, self._tokens[node.name]
+            if self._states.get(name) is not node.state:
+                self._states[name], why = node.state, f": {node.reason}" * bool(node.reason)
+                text = f"{name} at {node.site.name} is {node.state}{why}"
+                log.info("{text}", text=text)
+            if node.state in (State.STOPPING, State.STOPPED):
+                self._leases.pop(token, None)
+            else:
+                self._leases[token] = node.born + node.paid
+            if node.state is State.STOPPED:
+                del self._tokens[name], self._states[name]
+
+    def _launch(self, node: Node) -> providers.Launch | None:
+        token = self._secrets.pop(node.name)
+        lease = self.lease_left(token) or 0.0
+        if node.leaving or lease <= node.site.stop_seconds:
+            return None
+        try:
+            secret = self._hub.members.invite(InviteRequest(node.name, trusted=True), time.time())
+        except sqlite3.OperationalError:
+            return None
+        address = self._near if node.site.provider == "local" else self._public
+        return providers.Launch(node.name, Invite(address, self._pin, secret), token, lease)
+
+    async def _hand_over(self, name: str, host: Host) -> None:
+        if await Handover(self._hub).drain(host.name):
+            self.fleet.handed_over(name)
+
+    def _retire(self, name: str) -> None:
+        hub = self._hub
+        try:
+            hosts = hub.members.dismiss(name)
+        except sqlite3.OperationalError:
+            self.fleet.orders.append(Retire(name))
+            return
+        for host in hosts:
+            if session := hub.sessions.get(host):
+                session.drop("its node has been stopped", final=True)
+            hub.scheduler.enrolled.discard(host)
+            hub.placement.forget(host)
+
+
+def _hashed(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()

@@ -1,0 +1,1 @@
+"""Decisions about renting: how many nodes, where, for how long, and on whose money."""

@@ -1,0 +1,102 @@
+"""Picks the plan that serves a goal, and says when there is none."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bitdew.durations import clock
+from bitdew.money import money
+from bitdew.wire.renting import Option, Prospect
+from master.core.renting.planner import FOREVER, Load, Plan, Supply, cheapest, quickest
+
+_MARGIN_SHARE = 0.02  # of the time that is left
+_MARGIN_TASKS = 0.75  # of the time in which a new node would do a task
+_KEEP_SHARE = 0.95
+_SLIP_SHARE = 0.25
+_NEARLY_AS_QUICK = 1.02
+_OPTIONS = 8
+
+
+@dataclass(frozen=True)
+class Choice:
+    prospect: Prospect
+    plan: Plan | None
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class Situation:
+    load: Load
+    supplies: Sequence[Supply]
+    money: float
+
+    def within(self, seconds: float) -> Plan | None:
+        plan = cheapest(self.load, self.supplies, seconds)
+        return plan if plan and plan.cost <= self.money else None
+
+    def fastest(self) -> Choice:
+        best = quickest(self.load, self.supplies, self.money)
+        if best is None:
+            return Choice(Prospect.UNREACHABLE, None, f"no plan ends the job: {self._limit()}")
+        near = self.within(best.seconds * _NEARLY_AS_QUICK)
+        return Choice(Prospect.ON_TIME, near if near and near.cost < best.cost else best)
+
+    def by(self, left: float, *, committed_to: float | None = None) -> Choice:
+        """The cheapest plan for a deadline that is `left` seconds away.
+
+        It aims a little early, so that a last lost task can be done again. Once nodes were rented
+        for a deadline, whose whole length is `committed_to`, a small slip does not end the effort.
+        """
+        rescues = (supply.boot_seconds + supply.task_seconds for supply in self.supplies)
+        aim = left * (1 - _MARGIN_SHARE) - _MARGIN_TASKS * min(rescues, default=0.0)
+        if plan := self.within(aim):
+            return Choice(Prospect.ON_TIME, plan)
+        best = quickest(self.load, self.supplies, self.money)
+        if best and best.seconds <= left:
+            return Choice(Prospect.ON_TIME, best)
+        if best and committed_to and best.seconds <= left + _SLIP_SHARE * committed_to:
+            return Choice(Prospect.LATE, best)
+        if left <= 0:
+            return Choice(Prospect.UNREACHABLE, None, "the deadline has passed")
+        if plan := cheapest(self.load, self.supplies, left):
+            why = f"it would cost {money(plan.cost)}, and {money(self.money)} may be spent"
+        elif best:
+            price = f" and costs {money(best.cost)}" if best.cost else ""
+            why = f"the quickest plan takes {clock(best.seconds)}{price}"
+        else:
+            why = self._limit()
+        return Choice(Prospect.UNREACHABLE, None, f"the deadline cannot be met: {why}")
+
+    def worth_keeping(self, plan: Plan) -> set[str]:
+        """A node goes only when it is clearly spare, or noise would have it booted again."""
+        held = [replace(supply, vacancies=0) for supply in self.supplies]
+        stricter = cheapest(self.load, held, plan.seconds * _KEEP_SHARE)
+        if stricter is None and all(share.node for share in plan.shares):
+            return {node.name for supply in held for node in supply.held}
+        shares = [*plan.shares, *(stricter.shares if stricter else ())]
+        return {share.node for share in shares if share.node}
+
+    def options(self) -> list[Option]:
+        """Plans from the cheapest to the quickest, whatever the money."""
+        fast = quickest(self.load, self.supplies, math.inf)
+        thrifty = cheapest(self.load, self.supplies, FOREVER)
+        slow = thrifty and quickest(self.load, self.supplies, thrifty.cost)
+        if not (fast and slow):
+            return []
+        found: list[Plan] = []
+        for step in range(_OPTIONS):
+            seconds = slow.seconds * (fast.seconds / slow.seconds) ** (step / (_OPTIONS - 1))
+            plan = cheapest(self.load, self.supplies, seconds * (1 + 1e-9))
+            plan = plan and quickest(self.load, self.supplies, plan.cost)
+            if plan and not (found and found[-1].seconds < plan.seconds * _NEARLY_AS_QUICK):
+                found = [*(each for each in found if each.cost < plan.cost or not plan.cost), plan]
+        return list(map(option, found))
+
+    def _limit(self) -> str:
+        if plan := cheapest(self.load, self.supplies, FOREVER):
+            return f"the cheapest costs {money(plan.cost)}, and {money(self.money)} may be spent"
+        return "the hosts that are online cannot finish it, and no node can be rented"
+
+
+def option(plan: Plan) -> Option:
+    return Option(plan.seconds, round(plan.cost, 6), dict(plan.nodes))

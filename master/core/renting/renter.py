@@ -1,0 +1,238 @@
+"""The door to the decisions about renting. Each turn it plans every job afresh."""
+
+import math
+from dataclasses import replace
+from itertools import chain, islice
+
+from bitdew.durations import clock
+from bitdew.jobs.goals import Goal
+from bitdew.money import money
+from bitdew.wire.renting import Outlook, Prospect
+from master.core.job import RunningJob
+from master.core.renting.appraising import Appraiser
+from master.core.renting.budget import bill_of
+from master.core.renting.choosing import Choice, Situation
+from master.core.renting.fleet import Fleet
+from master.core.renting.nodes import Node, State
+from master.core.renting.planner import Load, Plan, Supply
+from master.core.renting.tenants import Tenant
+from master.core.scheduler import Scheduler
+from master.core.sites import Policy
+from master.core.tasks import For, Run
+
+_LEARNING_SHARE = 0.25  # of the time that is left, spent waiting for a first task to end
+_LEAST_LEARNING_SECONDS = 10.0
+_DUE_SHARE = 0.75  # a node is launched once it is needed for this much of the time left
+_STRAIN = 0.5  # or at once, if the plan takes this much of all that there is
+_UNUSED_SECONDS = 5.0
+_LONGEST_PAUSE = 3600.0
+_RETURN_SECONDS = 15.0
+_DISPUTES_SEEN = 1000
+
+
+class Renter:
+    def __init__(self, scheduler: Scheduler, fleet: Fleet, policy: Policy, operator: str) -> None:
+        self.tenants: dict[str, Tenant] = {}
+        self.appraiser = Appraiser(scheduler, fleet)
+        self._scheduler = scheduler
+        self._fleet = fleet
+        self._policy = policy
+        self._operator = operator
+        scheduler.on_result = self._time
+
+    def aim(self, job: RunningJob, goal: Goal, age: float, now: float) -> None:
+        """Set or change the goal of a job that was submitted `age` seconds ago."""
+        if tenant := self.tenants.get(job.spec.id):
+            tenant.committed = False
+        else:
+            tenant = self.tenants[job.spec.id] = Tenant(job, self._fleet)
+            tenant.returning_until = now + _RETURN_SECONDS * bool(job.record.seconds)
+        if not goal.hurried and self._fleet.books.may_rent(tenant.payer):
+            goal = Goal(self._policy.deadline, False, goal.max_cost, goal.task_seconds)
+        tenant.goal, tenant.gauge.hint, tenant.outlook = goal, goal.task_seconds, None
+        tenant.due = now + (goal.deadline or math.inf) - age
+        self._fleet.books.set_limit(bill_of(tenant.id), goal.max_cost)
+
+    def turn(self, now: float) -> None:
+        """Call this every second or so, and then carry out the fleet's orders."""
+        fleet, jobs = self._fleet, self._scheduler.jobs
+        self.tenants = {key: tenant for key, tenant in self.tenants.items() if key in jobs}
+        fleet.look(now)
+        self._keep_standing(now)
+        self.appraiser.begin_turn()
+        for tenant in sorted(self.tenants.values(), key=lambda tenant: tenant.due):
+            if tenant.goal.hurried or self._policy.disputes or tenant.nodes:
+                self._serve(tenant, now)
+        for node in self.appraiser.unemployed():
+            idle = fleet.idle_seconds(node, now) >= node.site.idle_seconds
+            dear = node.site.billing_step_seconds > node.site.idle_seconds
+            if idle or node.state is State.STARTING or (dear and node.prepaid_seconds(now) < 1):
+                fleet.release(node, "its job ended")
+        fleet.tend(now)
+
+    def _time(self, run: Run, now: float) -> None:
+        if tenant := self.tenants.get(run.job):
+            tenant.gauge.time(run, now)
+
+    def _keep_standing(self, now: float) -> None:
+        for name, market in self._fleet.markets.items():
+            standing = [node for node in self._fleet.at(name) if not (node.job or node.leaving)]
+            for node in standing[market.site.min_nodes :]:
+                self._fleet.release(node, "min_nodes was lowered")
+            if missing := max(0, market.site.min_nodes - len(standing)):
+                self._fleet.launch(name, missing, self._operator, "", now)
+
+    def _serve(self, tenant: Tenant, now: float) -> None:
+        tenant.gauge.look(now)
+        for node in tenant.nodes:
+            host = self._fleet.hosts.get(node.name)
+            if host and (why := tenant.job.crew.inability(host)):
+                tenant.barred[node.site.name] = why
+                self._fleet.release(node, "it cannot run its job")
+        wanted = self._pursue(tenant, now) if tenant.goal.hurried else set()
+        if self._needs_arbiter(tenant, now):
+            wanted |= self._have_one(tenant, now)
+        for node in tenant.nodes:
+            self._keep_or_release(tenant, node, now, wanted=node.name in wanted)
+
+    def _pursue(self, tenant: Tenant, now: float) -> set[str]:
+        """Hire what the goal calls for. Returns the nodes that it still needs."""
+        gauge, left, before = tenant.gauge, tenant.due - now, _names(tenant.nodes)
+        patience = _LEARNING_SHARE * left
+        if tenant.goal.fastest:
+            patience = max(_LEAST_LEARNING_SECONDS, tenant.boot_seconds if tenant.markets else 0)
+        if now < tenant.returning_until:
+            self._tell(tenant, Prospect.LEARNING, "waiting for hosts to return after a restart")
+            return before
+        if not gauge.timed and gauge.oldest <= patience:
+            return self._learn(tenant, left, now)
+        situation = self.appraiser.situation(tenant, tenant.goal.max_cost, now)
+        awake = [self._unless_resting(supply, now) for supply in situation.supplies]
+        choice = _choose(tenant, replace(situation, supplies=awake), left)
+        if choice.prospect is not Prospect.ON_TIME and awake != situation.supplies:
+            choice = _choose(tenant, situation, left)
+        if (plan := choice.plan) is None:
+            return self._refuse(tenant, choice.refusal or "")
+        self.appraiser.claim(tenant, plan.cost)
+        self._hire(tenant, plan, situation.load, now)
+        nodes = tenant.nodes
+        tenant.committed |= gauge.timed and bool(nodes)
+        note = _describe(tenant.goal, choice.prospect, plan, left)
+        self._tell(tenant, choice.prospect, note, plan.seconds if plan.shares else None)
+        for_folds = not situation.load.free_rate and not tenant.job.dealer.backlog()
+        relief_is_booting = plan.shares and any(node.state is State.STARTING for node in nodes)
+        if for_folds or relief_is_booting:
+            return _names(nodes)
+        return situation.worth_keeping(plan) | (_names(nodes) - before)
+
+    def _learn(self, tenant: Tenant, left: float, now: float) -> set[str]:
+        """Nothing says yet how long a task takes. If no host is there to find out, one is hired."""
+        note = "timing the first tasks before anything is rented"
+        if tenant.nodes:
+            note = "timing the first tasks"
+        elif not tenant.job.crew.hosts:
+            if not tenant.boot_seconds < left:
+                return self._refuse(tenant, "no host can run the job, and no node would be in time")
+            self._have_one(tenant, now)
+            note = "no host can run the job: one node is to time its first tasks"
+        self._tell(tenant, Prospect.LEARNING, note)
+        return _names(tenant.nodes)
+
+    def _refuse(self, tenant: Tenant, why: str) -> set[str]:
+        why += f"; {tenant.hindrance}" if tenant.hindrance else ""
+        note = f"{why}; nothing is rented for it (see `bitdew plan {tenant.id}`)"
+        self._tell(tenant, Prospect.UNREACHABLE, note)
+        tenant.committed = False
+        return set()
+
+    def _tell(
+        self, tenant: Tenant, prospect: Prospect, note: str, seconds: float | None = None
+    ) -> None:
+        troubles = (f"{m.site.name}: {t}" for m in tenant.markets if (t := m.unlisted or m.trouble))
+        tenant.outlook = Outlook(prospect, "; ".join([note, *troubles]), seconds)
+
+    def _unless_resting(self, supply: Supply, now: float) -> Supply:
+        market = self._fleet.markets[supply.site.name]
+        rests = market.unlisted or market.rest_left(now) > market.boot_seconds
+        return replace(supply, vacancies=0) if rests else supply
+
+    def _hire(self, tenant: Tenant, plan: Plan, load: Load, now: float) -> None:
+        """A node that is needed only briefly is put off: the desktops may yet make it needless."""
+        fleet = self._fleet
+        eager = tenant.goal.fastest or not load.free_rate or plan.strain > _STRAIN
+        held_back = now < tenant.paused_until or any(
+            node.name in fleet.hosts and fleet.idle_seconds(node, now) > _UNUSED_SECONDS
+            for node in tenant.nodes
+        )
+        for share in plan.shares:
+            due = share.count > 1 or share.seconds >= _DUE_SHARE * (plan.seconds - load.after)
+            if share.node:
+                fleet.relet(fleet.nodes[share.node], tenant.id, now)
+            elif (eager or due) and not held_back:
+                fleet.launch(share.site, share.count, tenant.payer, tenant.id, now)
+
+    def _have_one(self, tenant: Tenant, now: float) -> set[str]:
+        """The job's first node, which is the cheapest to be had if it has none."""
+        markets = sorted(tenant.markets, key=lambda m: m.site.cost(2 * m.boot_seconds))
+        for node in self.appraiser.unemployed():
+            suits = any(market.site.name == node.site.name for market in markets)
+            if suits and node.payer == tenant.payer and not tenant.nodes:
+                self._fleet.relet(node, tenant.id, now)
+        for market in markets:
+            if not tenant.nodes and now >= tenant.paused_until:
+                self._fleet.launch(market.site.name, 1, tenant.payer, tenant.id, now)
+        return _names(tenant.nodes[:1])
+
+    def _needs_arbiter(self, tenant: Tenant, now: float) -> bool:
+        """A goal pays for a dispute that nobody could settle; the policy, also for a long wait."""
+        lanes = tenant.job.lanes
+        waiting = islice(chain(lanes.scan(For.NOBODY), lanes.scan(For.TRUSTED)), _DISPUTES_SEEN)
+        if not any(task.disputed for task in waiting):
+            tenant.disputed_since = math.inf
+            return False
+        tenant.disputed_since = min(tenant.disputed_since, now)
+        arbiters = tenant.job.crew.arbiters.values()
+        alone = all(host.tenancy and not host.tenancy.shared for host in arbiters)
+        if self._policy.disputes:
+            return alone or now - tenant.disputed_since >= tenant.boot_seconds
+        outlook = tenant.outlook
+        return alone and outlook is not None and outlook.prospect is not Prospect.UNREACHABLE
+
+    def _keep_or_release(self, tenant: Tenant, node: Node, now: float, *, wanted: bool) -> None:
+        fleet, host = self._fleet, self._fleet.hosts.get(node.name)
+        seconds, prepaid = tenant.gauge.on_site(node.site.name)[0], node.prepaid_seconds(now)
+        idle = fleet.idle_seconds(node, now) if host else 0.0
+        last_wanted = tenant.wanted.setdefault(node.name, now)
+        if idle > max(node.site.idle_seconds, 2 * _UNUSED_SECONDS) and prepaid < seconds:
+            tenant.pause = min(_LONGEST_PAUSE, 2 * tenant.pause + _UNUSED_SECONDS)
+            tenant.paused_until = now + tenant.pause
+            fleet.release(node, "it was idle")
+        elif wanted or prepaid > 2 * seconds + 1:
+            tenant.wanted[node.name] = now
+            fleet.employ(node, working=True)
+        else:
+            fleet.employ(node, working=False)
+            if not (host and host.runs):
+                fleet.release(node, "it was no longer needed")
+            elif now - last_wanted > 2 * seconds * tenant.gauge.timed:
+                tenant.job.cancel(list(host.runs.values()))
+
+
+def _names(nodes: list[Node]) -> set[str]:
+    return {node.name for node in nodes}
+
+
+def _choose(tenant: Tenant, situation: Situation, left: float) -> Choice:
+    if tenant.goal.fastest:
+        return situation.fastest()
+    return situation.by(left, committed_to=tenant.goal.deadline if tenant.committed else None)
+
+
+def _describe(goal: Goal, prospect: Prospect, plan: Plan, left: float) -> str:
+    nodes = ", ".join(f"{count} at {site}" for site, count in plan.nodes.items())
+    means = f"nodes ({nodes}) for about {money(plan.cost)} more" if nodes else "no more nodes"
+    if goal.fastest:
+        return f"as fast as the money allows, with {means}"
+    if prospect is Prospect.LATE:
+        return f"about {clock(plan.seconds - left)} late for the deadline, with {means}"
+    return f"on time for the deadline, with {means}"

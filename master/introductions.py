@@ -99,7 +99,9 @@ class Introductions:
         return m.Located(
             data_id,
             sources,
-            self._hub.datasets.origin(datum, trusted=placement.depots.online[reader.name].trusted),
+            self._hub.datasets.origin(
+                datum, trusted=placement.depots.online[reader.name].may_see_private
+            ),
         )
 
     def summon(self, caller: Contact, summons: m.Summon) -> None:

@@ -71,4 +71,8 @@ class DatasetCalls:
         return dataset
 
     def _hosts(self) -> dict[str, bool]:
-        return self._local | {m.name: m.trusted for m in self._members.hosts() if not m.banned}
+        barred = {
+            name for name, terms in self._hub.scheduler.tenancies.items() if not terms.private
+        }
+        members = (member for member in self._members.hosts() if not member.banned)
+        return self._local | {m.name: m.trusted and m.owner not in barred for m in members}

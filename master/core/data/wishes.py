@@ -40,7 +40,7 @@ class Wishes:
             wanted = leader.verified if leader.attributes.replica > 0 else self.sites(leader)
             sites = [site for site in wanted if site != MASTER and site in leader.verified]
         elif attributes.replica == EVERY_HOST:
-            sites = list(self._depots.ready)
+            sites = [name for name, host in self._depots.ready.items() if host.takes_replicas]
         else:
             sites = [attributes.pin] if attributes.pin else []
         return [site for site in sites if site == MASTER or self._admits(collection, site)]
@@ -101,8 +101,12 @@ class Wishes:
         private, size = any(wish.private for wish in wishes), datum.chunk.size
 
         def able(host: Host) -> bool:
-            fit = host.trusted >= private and host.room >= size and host.name not in datum.copies
-            return fit and not self._depots.resting(host.name, now)
+            fit = (
+                host.may_see_private >= private
+                and host.room >= size
+                and host.name not in datum.copies
+            )
+            return fit and host.takes_replicas and not self._depots.resting(host.name, now)
 
         host = self._depots.choose(able, set(), now, None)
         return host.name if host else MASTER
@@ -142,7 +146,8 @@ class Wishes:
                 host.name not in chosen
                 and copies.get(host.name, Copy.AWAY) is Copy.AWAY
                 and (attributes.fault_tolerant or host.name not in copies)
-                and host.trusted >= attributes.private
+                and host.takes_replicas
+                and host.may_see_private >= attributes.private
                 and host.room >= size
                 and collection.placed[host.name] - (host.name in copies) < limit
             )
@@ -183,7 +188,7 @@ class Wishes:
             verdict.relies_on = [MASTER]
         else:
             verdict.evict_from = [site for site in spare if copies[site] is Copy.COMING]
-            exposed = any(s != MASTER and not self._host(s).trusted for s in spare)
+            exposed = any(s != MASTER and not self._host(s).may_see_private for s in spare)
             if exposed and all(collection.attributes.private for collection in datum.collections):
                 # The master takes it in, so that the strangers can let go at once.
                 verdict.evict_from = [site for site in verdict.evict_from if site != MASTER]
@@ -194,7 +199,7 @@ class Wishes:
 
     def _admits(self, collection: Collection, site: str) -> bool:
         host = self._depots.ready.get(site)
-        return host is not None and host.trusted >= collection.attributes.private
+        return host is not None and host.may_see_private >= collection.attributes.private
 
 
 def _wants_redundancy(collection: Collection) -> bool:

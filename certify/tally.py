@@ -57,9 +57,11 @@ class Tally:
 
     @property
     def unanimous(self) -> bool:
-        if len(self.votes) < 2:
-            return True
-        return len({vote.outcome.verdict for vote in self.votes}) == 1
+        first = self.votes[0].outcome if self.votes else Outcome()
+        for vote in self.votes:
+            if vote.outcome != first and vote.outcome.verdict != first.verdict:
+                return False
+        return True
 
     def add(self, vote: Vote) -> None:
         if vote.computed:

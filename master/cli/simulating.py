@@ -30,7 +30,11 @@ _SHARE = click.FloatRange(0, 1)
     default=0.1,
     help="A fold's output over its input.",
 )
-@click.option("--certify", type=click.Choice(["vote", "off"], case_sensitive=False), default="vote")
+@click.option(
+    "--certify",
+    type=click.Choice(["vote", "adaptive", "off"], case_sensitive=False),
+    default="vote",
+)
 @click.option(
     "--speed-spread",
     type=click.FloatRange(0, 2),
@@ -41,9 +45,9 @@ _SHARE = click.FloatRange(0, 1)
     "--uplink", type=commands.SIZE, default="2MB", help="Bytes a second of a median host."
 )
 @click.option("--churn/--no-churn", default=True, help="Departures, nights and mass outages.")
-@click.option(
-    "--liars", type=_SHARE, default=0.0, help="The share of owners who tell the same lie."
-)
+@click.option("--liars", type=_SHARE, default=0.0, help="The share of owners who cheat.")
+@click.option("--cheat", default="always", metavar="HOW", help="docs/trust.md lists the ways.")
+@click.option("--known", is_flag=True, help="All owners start with a long clean record.")
 @click.option("--start-hour", type=click.FloatRange(0, 24), default=15.0)
 @click.option("--seed", type=int, default=0)
 @click.option(
@@ -52,17 +56,22 @@ _SHARE = click.FloatRange(0, 1)
     help="The classic scheduler's deadline; six task times by default.",
 )
 @showing.json_option
-def simulate(certify: str, retry_after: int | None, as_json: bool, **options: Any) -> None:
+def simulate(
+    certify: str, cheat: str, retry_after: int | None, as_json: bool, **options: Any
+) -> None:
     """Estimate how long a job would take on a pool of desktops."""
     from bitdew.client.progress import clock
     from bitdew.jobs.spec import Certify
     from master.simulation import yardsticks
+    from master.simulation.cheats import Cheat
     from master.simulation.scenario import HORIZON, Scenario
     from master.simulation.world import World
 
     if any(value != value for value in options.values()):
         raise BitdewError("an option is not a number")
-    scenario = Scenario(certify=Certify(certify), **options)
+    if cheat.lower() not in list(Cheat):
+        raise BitdewError(f"--cheat must be one of {', '.join(Cheat)}")
+    scenario = Scenario(certify=Certify(certify), cheat=Cheat(cheat.lower()), **options)
     desktops = scenario.desktops()
     bound = yardsticks.lower_bound(scenario, desktops)
     if bound > HORIZON / 2:
@@ -74,9 +83,8 @@ def simulate(certify: str, retry_after: int | None, as_json: bool, **options: An
     if as_json:
         counts = {name: getattr(status, name) for name in ("tasks", "runs", "backups", "disputes")}
         times = {"seconds": report.seconds, "lower_bound": bound, "classic": classic}
-        showing.print_json(
-            times | counts | {"departures": report.departures, "wrong": report.wrong}
-        )
+        harm = {name: getattr(report, name) for name in ("departures", "wrong", "caught", "blamed")}
+        showing.print_json(times | counts | harm)
         return
     took, ratio = report.seconds, classic / report.seconds
     click.echo(

@@ -18,6 +18,7 @@ class Save:
     authors: tuple[str, ...]  # the untrusted owners whose word it rests on
     drawn: bool
     seconds: float  # the work that it saves, as far as the master can tell
+    work: float  # the same, on the usual host
 
 
 class Checkpoints:
@@ -34,11 +35,12 @@ class Checkpoints:
         if run.task.id.stage != MAP_STAGE or not self._is_own_data(checkpoint, saves):
             return
         run.saved, seconds = now, min(checkpoint.seconds, now - run.assigned + run.head_start)
+        work = run.work_done + max(0.0, seconds - run.head_start) / run.host.record.slowness
         held = [save for save in saves if self._is_held(save)]
         if any(save not in held and self._can_arrive(save) for save in saves):
             return
-        best = max(held, key=lambda save: save.seconds, default=None)
-        if best and best.seconds >= seconds:
+        best = max(held, key=lambda save: save.work, default=None)
+        if best and best.work >= work:
             return
         key = f"{self._job}/checkpoint/{next(self._numbers)}"
         self._placement.declare(
@@ -49,9 +51,8 @@ class Checkpoints:
             if save is not best:
                 self._placement.drop(save.key)
         authors = {*run.partners} if run.host.trusted else {*run.partners, run.host.owner}
-        saves[:] = filter(
-            None, [best, Save(key, checkpoint, tuple(sorted(authors)), run.drawn, seconds)]
-        )
+        new = Save(key, checkpoint, tuple(sorted(authors)), run.drawn, seconds, work)
+        saves[:] = filter(None, [best, new])
 
     def best_for(self, task: Task, host: Host, *, drawn: bool, strangers: bool) -> Save | None:
         """Only a stranger's first run may rest on another stranger's word."""
@@ -67,7 +68,7 @@ class Checkpoints:
                 or (not host.trusted and save.authors == (host.owner,))
             )
         ]
-        return max(usable, key=lambda save: save.seconds, default=None)
+        return max(usable, key=lambda save: save.work, default=None)
 
     def discard(self, task: Task) -> None:
         for save in self._saves.pop(task, ()):

@@ -73,9 +73,11 @@ class Crew:
 
         One who could not do the check before the job would otherwise end is a last resort.
         """
+        if not count:
+            return []
         if self._owners is None:
             self._owners = list(self.voters)
-        for size in count + len(excluded) + _DRAW_MARGIN, len(self._owners):
+        for size in count, count + len(excluded) + _DRAW_MARGIN, len(self._owners):
             shuffled = self._rng.sample(self._owners, min(len(self._owners), size))
             able = [owner for owner in shuffled if owner not in excluded]
             prompt = [owner for owner in able if owner not in self.slow]

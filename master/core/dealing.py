@@ -1,6 +1,6 @@
 """Picks one job's next task for a host, and hurries the runs that lag."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _BATCH_SECONDS = 0.02
 _MAX_BATCH = 32
 _LOOK_AHEAD = 8
+_OPEN_DISPUTES = 5
 
 
 class Dealer:
@@ -26,6 +27,7 @@ class Dealer:
         self._ledger = job.ledger
         self._laggers = job.laggers
         self._next_map = 0
+        self._on_hold: set[str] = set()
         self.maps_of: defaultdict[str, list[int]] = defaultdict(list)
         self.local_maps: defaultdict[str, deque[int]] = defaultdict(deque)
         for number, split in enumerate(submission.splits):
@@ -59,6 +61,8 @@ class Dealer:
             return None
         if host.trusted and (task := lanes.first(For.TRUSTED)):
             return task, False
+        if not host.trusted and host.owner in self._on_hold and lanes.total(For.TRUSTED):
+            return None
         if not host.trusted and (task := self._suitable(host, For.OWNER, host.owner)):
             return task, True
         if task := self._suitable(host, For.ABLE):
@@ -79,6 +83,7 @@ class Dealer:
         if not laggers.due(now, self.backlog() * job.record.quorum + lanes.total(For.OWNER)):
             return
         lanes.stirred = True
+        self._hold_back_the_disputed()
         yield from laggers.suspects(now)
         outliers = laggers.outliers(now)
         self._relieve_slow_owners(outliers)
@@ -93,6 +98,12 @@ class Dealer:
                 self._hurry_checks(task, checks)
             if task.runs:
                 lanes.add(task, For.BACKUP)
+
+    def _hold_back_the_disputed(self) -> None:
+        """Until a trusted slot has caught up, more runs of theirs would likely be wasted."""
+        waiting = islice(self._lanes.scan(For.TRUSTED), self._job.record.disputes)
+        parties = Counter(v.owner for task in waiting if task.disputed for v in task.tally.votes)
+        self._on_hold = {owner for owner, count in parties.items() if count >= _OPEN_DISPUTES}
 
     def _hurry_checks(self, task: Task, checks: list[Run]) -> None:
         """Who backs up a check is drawn too, or stalling would hand it to a partner."""
@@ -148,7 +159,8 @@ class Dealer:
             if spare or (checking and not host.trusted) or not task.suits(host):
                 continue
             here = any(run.host is host for run in task.runs)
-            if not here and self._laggers.gains(task, host.record.slowness):
+            resuming = bool(self._job.checkpoint_for(task, host, drawn=False))
+            if not here and self._laggers.gains(task, host.record.slowness, resuming=resuming):
                 self._job.cancel(self._laggers.surplus(task))
                 if task.runs:
                     self._laggers.backed_up(task)

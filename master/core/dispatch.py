@@ -208,10 +208,10 @@ class Dispatcher:
         spec, tally, quorum = job.ledger.spec(task), task.tally, job.record.quorum
         run = Run(next(self._run_ids), spec.job, task, host, drawn, spec.needs, self.now)
         run.spot, resume = spot, None
-        strangers = job.record.resumes_strangers
-        if save := job.checkpoints.best_for(task, host, drawn=drawn, strangers=strangers):
+        if save := job.checkpoint_for(task, host, drawn=drawn):
             resume = save.checkpoint
-            run.needs, run.head_start = run.needs + resume.chunks, save.seconds
+            run.needs += resume.chunks
+            run.head_start, run.work_done = save.seconds, save.work
             run.partners = () if host.trusted else tuple(sorted({host.owner, *save.authors}))
         # Once owners have committed to different results, a further one has to compare them.
         votes = tally.votes if host.trusted or (drawn and tally.disputed(quorum)) else []

@@ -13,7 +13,7 @@ from bitdew.wire.api import JobStatus
 from certify.receipts import Claim, Outcome
 from certify.reputation import Reputations
 from certify.tally import MAX_QUORUM, Tally, Vote
-from master.core.checkpoints import Checkpoints
+from master.core.checkpoints import Checkpoints, Save
 from master.core.churn import Churn
 from master.core.crew import Crew
 from master.core.data.placement import Placement
@@ -133,6 +133,10 @@ class RunningJob:
     def may_rest_on(self, partners: tuple[str, ...]) -> bool:
         trusting = self.record.resumes_strangers
         return not partners or (trusting and set(partners).isdisjoint(self.crew.expelled))
+
+    def checkpoint_for(self, task: Task, host: Host, *, drawn: bool) -> Save | None:
+        strangers = self.record.resumes_strangers
+        return self.checkpoints.best_for(task, host, drawn=drawn, strangers=strangers)
 
     def is_held(self, data_id: str) -> bool:
         return bool(self._around.placement.holders(data_id))

@@ -1,6 +1,7 @@
 """The second level of scheduling: which runs lag, and which hosts would make the end wait."""
 
 from collections.abc import Iterator
+from math import inf
 from statistics import median_high
 
 from bitdew.jobs.spec import MAP_STAGE
@@ -15,9 +16,10 @@ _LONGEST_PAUSE = 20.0
 _BLIND_PAUSE = 0.25
 _GAIN_SECONDS = 0.1  # less than this is not worth a run
 _GAIN_SHARE = 1.05
+_RESUME_SECONDS = 5.0
 _TAIL_TASKS = 1.25
 _RUNS_PER_TASK = 3
-_OUTLIER = 4
+_OUTLIER = 2
 _OUTLIER_AMONG_UNKNOWN = 50
 _SCOUT_SECONDS = 10.0
 _BLIND_SECONDS = 1.0
@@ -64,7 +66,7 @@ class Laggers:
         return turns * self.pace.expected(host, stage) <= self.horizon(stage)
 
     def outliers(self, now: float) -> set[str]:
-        """Owners who are far slower than the median owner.
+        """Owners who are twice as slow as the median owner.
 
         Only they may lose a check to another. By any measure that the fastest hosts set, a quick
         coalition would have every honest checker replaced.
@@ -105,26 +107,31 @@ class Laggers:
     def candidates(self, now: float) -> list[Task]:
         """Tasks that another host might finish sooner, the worst first."""
         for run in self.runs:
-            run.task.needs_seconds = float("inf")
+            run.task.needs_seconds = run.task.work_left = inf
         for run in self.runs:
-            run.task.needs_seconds = min(run.task.needs_seconds, self._remaining(run, now))
+            task, remaining = run.task, self._remaining(run, now)
+            task.needs_seconds = min(task.needs_seconds, remaining)
+            if run.saved is not None and run.host.record.known:
+                left = (remaining + now - run.saved + _RESUME_SECONDS) / run.host.record.slowness
+                task.work_left = min(task.work_left, left)
         self._choose_scout(now)
         fastest = min((host.record.slowness for host in self._crew.hosts.values()), default=1.0)
         late = [
             task
             for task in dict.fromkeys(run.task for run in self.runs)
-            if self._has_room(task, now) and self.gains(task, fastest)
+            if self._has_room(task, now) and self.gains(task, fastest, resuming=True)
         ]
         return sorted(late, key=lambda task: -task.needs_seconds)
 
-    def gains(self, task: Task, slowness: float) -> bool:
+    def gains(self, task: Task, slowness: float, *, resuming: bool = False) -> bool:
         """Whether a free host of this slowness is expected to finish the task first."""
         usual = self.pace.usual.get(task.id.stage)
         if all(run.started is None for run in task.runs):  # taking it back wastes nothing
             return task.needs_seconds > (usual or 0.0) * slowness + _GAIN_SECONDS
         if usual is None:
             return task is self._scouted
-        return task.needs_seconds > _GAIN_SHARE * usual * slowness + _GAIN_SECONDS
+        work = min(usual, task.work_left) if resuming else usual
+        return task.needs_seconds > _GAIN_SHARE * work * slowness + _GAIN_SECONDS
 
     def backed_up(self, task: Task) -> None:
         self.backups += 1

@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict
 
+from bitdew.data.names import whole
 from bitdew.jobs.spec import MAP_STAGE, SAMPLE_STAGE, Submission, TaskId, TaskSpec
 from certify.receipts import Outcome
 from master.core.data.placement import Placement
@@ -55,6 +56,15 @@ class Ledger:
         certified = self._certified_children[self._tree.group_of(task.id)]
         return certified == self._tree.child_count(task.id)
 
+    def inputs_unchanged(self, task: Task) -> bool:
+        """Whether the inputs that its votes are about are still the likely ones, and at hand."""
+        if not all(
+            c in self.tasks and self.tasks[c].last_winner for c in self._tree.children(task.id)
+        ):
+            return False
+        spec, holders = self.spec(task), self._placement.holders
+        return spec.digest() == task.digest and all(holders(whole(c.id)) for c in spec.inputs)
+
     def lost_inputs(self, task: Task) -> list[Task]:
         if not self._lost:
             return []
@@ -77,6 +87,8 @@ class Ledger:
         return any(not (r and r.winner) or self.must_recompute(r) for r in readers)
 
     def set_winner(self, task: Task, winner: Outcome | None) -> None:
+        if task.winner is winner:
+            return
         if (task.winner and task.winner.verdict) == (winner and winner.verdict):
             return
         group = self._tree.group_fed_by(task.id)
@@ -89,6 +101,9 @@ class Ledger:
             self.review(*self._readers(task))
         task.winner = winner
         if winner:
+            if task.last_winner and task.last_winner.verdict != winner.verdict:
+                self.review(*self._readers(task))
+            task.last_winner = winner
             self.progress.count(task.id.stage, winner, +1)
             self._certified_children[group] += 1
             self._producers[winner.output][task] = None

@@ -61,7 +61,8 @@ class Pace:
     def overdue(self, run: Run, now: float) -> float:
         """Seconds past its expected end; negative before that."""
         elapsed = 0.0 if run.started is None else now - run.started
-        return elapsed + run.head_start - self.expected(run.host, run.task.id.stage)
+        skipped = run.work_done * run.host.record.slowness
+        return elapsed + skipped - self.expected(run.host, run.task.id.stage)
 
     def remaining(self, run: Run, now: float) -> float:
         """A late run is taken to need as long again. On an untimed host, the end is uncertain."""

@@ -58,7 +58,8 @@ def review(job: "RunningJob", task: Task) -> None:
                 [r for r in task.runs if final or not (r.drawn or r.spot) or r.started is None]
             )
             return
-    if not ready:
+    # Each loser sends inputs back to be confirmed, which must not keep the next from being caught.
+    if not ready and (standing.winner or not task.tally.votes or not ledger.inputs_unchanged(task)):
         return
     if lost := ledger.lost_inputs(task):
         ledger.review(*(child for child in lost if not child.runs and not child.lanes))

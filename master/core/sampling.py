@@ -15,10 +15,14 @@ class SpotChecks:
         self._ledger = ledger
         self._rng = rng
         self._agreed: list[Task] = []
+        self._seen: set[Task] = set()
         self._taken = 0
 
     def add(self, task: Task) -> bool:
         """Note a result that strangers alone certified. Says whether one more check is due."""
+        if task in self._seen:
+            return False
+        self._seen.add(task)
         self._agreed.append(task)
         return len(self._agreed) % _RESULTS_PER_SPOT_CHECK == 0
 

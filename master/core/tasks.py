@@ -4,9 +4,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from math import inf
 
 from bitdew.data.names import DataChunk
-from bitdew.jobs.spec import TaskId
+from bitdew.jobs.spec import MAP_STAGE, TaskId
 from certify.receipts import Outcome
 from certify.tally import Tally
 from master.core.hosts import Host
@@ -37,9 +38,11 @@ class Task:
     digest: bytes = b""  # of the inputs that the tally is about
     stale: bool = True  # the inputs may have changed since
     winner: Outcome | None = None
+    last_winner: Outcome | None = None  # stays while the result is being confirmed again
     disputed: bool = False
     seconds: float = 0.0  # that it took to compute
     needs_seconds: float = 0.0  # until its present runs are expected to end
+    work_left: float = inf  # after its last checkpoint, in seconds on the usual host
     spare_checks: int = 0
     failed_on: str | None = None  # a trusted host, whose failure another is to confirm
     too_big_for: dict[str, int] | None = None  # hosts that ran out of memory, and how much
@@ -56,8 +59,8 @@ class Task:
 
     @property
     def output(self) -> DataChunk:
-        assert self.winner
-        return DataChunk(self.winner.output, self.winner.size)
+        assert self.last_winner
+        return DataChunk(self.last_winner.output, self.last_winner.size)
 
 
 @dataclass(eq=False, slots=True)
@@ -71,6 +74,7 @@ class Run:
     assigned: float
     started: float | None = None  # None while it waits for a slot
     head_start: float = 0.0  # seconds of work in the checkpoint that it resumed
+    work_done: float = 0.0  # the same, on the usual host
     partners: tuple[str, ...] = ()  # the strangers that it and that checkpoint rest on
     rivals: list[Outcome] = field(default_factory=list)  # that it compares with its own
     compares: bool = False  # it may end without computing, if the rivals are alike
@@ -91,7 +95,10 @@ class Lanes:
         """Idle hosts may find work now that they did not before. The reader resets it."""
 
     def add(self, task: Task, kind: For, name: str = "") -> None:
-        self._lanes[kind].setdefault(name, OrderedDict())[task] = None
+        lane = self._lanes[kind].setdefault(name, OrderedDict())
+        lane[task] = None
+        if kind is For.OWNER and task.id.stage != MAP_STAGE:
+            lane.move_to_end(task, last=False)  # more waits for it than for a map
         self._totals[kind] += 1
         task.lanes.append((kind, name))
         self.stirred = self.stirred or kind in _SHARED

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from bitdew.jobs.spec import Certify
+from master.simulation.cheats import HOSTS_OF_A_HOARDER, Cheat
 
 HOUR = 3600.0
 DAY = 24 * HOUR
@@ -36,8 +37,13 @@ class Scenario:
     uplink: float = 2e6
     churn: bool = True
     liars: float = 0.0
+    cheat: Cheat = Cheat.ALWAYS
+    known: bool = False
+    """Every owner, cheat or not, starts with a long clean record."""
     start_hour: float = 15.0
     seed: int = 0
+    turns_per_task: int = 200
+    """How often the scheduler is asked. Fewer turns are quicker, and blur the times."""
 
     def task_work(self) -> list[float]:
         """Each map's seconds on a host of speed 1."""
@@ -48,11 +54,23 @@ class Scenario:
         rng, outages, at = Random(f"{self.seed} pool"), [], -_BEFORE
         while (at := at + rng.expovariate(1 / _OUTAGE_EVERY)) < HORIZON:
             outages.append((at, at + _OUTAGE_LASTS))
-        return [TRUSTED, *(self._desktop(number, rng, outages) for number in range(self.hosts))]
+        liars = Random(f"{self.seed} liars").sample(
+            range(self.hosts), round(self.liars * self.hosts)
+        )
+        pool = [(f"h{number}", False) for number in range(self.hosts)]
+        for number in liars:
+            pool[number] = f"h{number}", True
+            if self.cheat is Cheat.MANY_HOSTS:
+                pool += [(f"h{number}/{more}", True) for more in range(1, HOSTS_OF_A_HOARDER)]
+        return [TRUSTED, *(self._desktop(name, lies, rng, outages) for name, lies in pool)]
 
-    def _desktop(self, number: int, rng: Random, outages: list[tuple[float, float]]) -> "Desktop":
+    def _desktop(
+        self, name: str, lies: bool, rng: Random, outages: list[tuple[float, float]]
+    ) -> "Desktop":
         uplink = self.uplink * rng.lognormvariate(0, _LINK_SIGMA)
-        speed, lies = rng.lognormvariate(0, self.speed_spread), rng.random() < self.liars
+        speed = rng.lognormvariate(0, self.speed_spread)
+        if not self.churn:
+            return Desktop(name, speed, uplink, uplink * _DOWN_OVER_UP, lies, [])
         absences = [outage for outage in outages if rng.random() < _OUTAGE_SHARE]
         at = -_BEFORE
         while (at := at + rng.weibullvariate(_UP_SCALE, _UP_SHAPE)) < HORIZON:
@@ -62,12 +80,12 @@ class Scenario:
                 start = day * DAY + _NIGHT_STARTS - self.start_hour * HOUR + rng.gauss(0, HOUR)
                 absences.append((start, start + _NIGHT_LASTS))
         changes: list[float] = []
-        for start, end in sorted(absences) if self.churn else ():
+        for start, end in sorted(absences):
             if changes and start <= changes[-1]:
                 changes[-1] = max(changes[-1], end)
             elif end > 0:
                 changes += [start, end]
-        return Desktop(f"h{number}", speed, uplink, uplink * _DOWN_OVER_UP, lies, changes)
+        return Desktop(name, speed, uplink, uplink * _DOWN_OVER_UP, lies, changes)
 
 
 @dataclass(frozen=True)
@@ -79,6 +97,10 @@ class Desktop:
     lies: bool
     changes: list[float]
     """When it goes down, comes up, goes down, and so on."""
+
+    @property
+    def owner(self) -> str:
+        return self.name.partition("/")[0]
 
     def is_up(self, when: float) -> bool:
         return bisect_right(self.changes, when) % 2 == 0

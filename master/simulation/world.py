@@ -7,25 +7,28 @@ from itertools import count
 from random import Random
 from typing import Any
 
+from msgspec import structs
+
 from bitdew.data.names import DataChunk, part_of, whole
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import MAP_STAGE, Checkpoint, Code, JobSpec, Plan, Split, Submission
 from bitdew.wire import messages as m
 from bitdew.wire.api import JobState, JobStatus
 from certify.receipts import Claim, Outcome
+from certify.reputation import PROVEN_AFTER
 from master.core.hosts import MASTER, Host
 from master.core.instructions import Finish, Probe, Send
-from master.core.scheduler import Scheduler
+from master.core.scheduler import FalseClaim, Scheduler
 from master.core.tasks import Task
 from master.simulation import invariants
+from master.simulation.cheats import Cheat, Coalition
 from master.simulation.scenario import FOLD_BYTES_PER_SECOND, HORIZON, TRUSTED, Desktop, Scenario
 
 _JOB = "simulated"
 _LEASE_SECONDS = 30.0
 _LATENCY_SECONDS = 0.05
 _SILENT_SHARE = 0.5  # of departures, which close no socket
-_TURNS_PER_TASK = 200
-_CHECKPOINT_LAG = 0.05  # the mean share of a run's work that its last checkpoint lacks
+_CHECKPOINT_SHARE = 0.1  # of a run's time so far, between its checkpoints
 
 
 @dataclass(eq=False)
@@ -38,6 +41,7 @@ class _Agent:
     done: float = 0.0  # seconds spent on the first of the queue
     since: float | None = None
     stint: int = 0  # changes whenever a pending completion becomes void
+    receipt: Claim | None = None  # its first
 
 
 @dataclass
@@ -46,6 +50,8 @@ class Report:
     seconds: float
     wrong: int  # tasks whose certified result is a lie
     departures: int
+    blamed: int  # honest owners who lost a dispute
+    caught: int
 
 
 class World:
@@ -60,6 +66,16 @@ class World:
         self._order = count()
         self._touched: dict[Task, None] = {}
         self._departures = 0
+        liars = list(dict.fromkeys(desktop.owner for desktop in desktops if desktop.lies))
+        each = scenario.tasks // (2 * scenario.hosts)
+        self._coalition = Coalition(scenario.cheat, liars, each, Random(f"{scenario.seed} cheats"))
+        self._saved_work: dict[str, float] = {}  # by the checkpoint's chunk, at speed 1
+        self._poisoned: set[str] = set()
+        self._overheard: dict[int, Outcome] = {}  # an honest result of each stage
+        self._copied: dict[bytes, Outcome] = {}
+        self._saving = False
+        for desktop in desktops if scenario.known else ():
+            self._scheduler.reputations[desktop.owner].clean = PROVEN_AFTER
         self._finished: JobStatus | None = None
         self._now = 0.0
 
@@ -67,7 +83,7 @@ class World:
         for agent in self._agents.values():
             self._change(agent)
         job = self._scheduler.submit(*self._submission(), self._now)
-        turn = self._scenario.task_seconds / _TURNS_PER_TASK
+        turn = self._scenario.task_seconds / self._scenario.turns_per_task
         while not self._finished:
             if self._now > HORIZON:
                 raise BitdewError(
@@ -79,6 +95,10 @@ class World:
                 action(*arguments)
             self._now = end
             self._act()
+            if not self._saving and job.dealer.backlog() <= job.crew.slots:
+                self._saving = True
+                for agent in self._agents.values():
+                    self._keep_saving(agent, agent.stint)
             for task in self._touched if not (self._finished or job.ledger.to_review) else ():
                 invariants.check_task(job, task)
             self._touched.clear()
@@ -86,7 +106,9 @@ class World:
         for task in job.ledger.tasks.values():
             invariants.check_task(job, task)
             wrong += not task.output.id.startswith(DataChunk.of(task.digest).id)
-        return Report(self._finished, self._now, wrong, self._departures)
+        lost, liars = set(self._finished.expelled), self._coalition.members
+        blamed, caught = len(lost - liars), len(lost & liars)
+        return Report(self._finished, self._now, wrong, self._departures, blamed, caught)
 
     def _submission(self) -> tuple[Submission, JobStatus]:
         scenario = self._scenario
@@ -151,7 +173,7 @@ class World:
         elif agent.awake:
             self._departures += 1
             self._pause(agent)
-            self._save(agent)
+            self._save(agent, self._rng.uniform(0, _CHECKPOINT_SHARE))
             agent.awake = False
             silent = self._rng.random() < _SILENT_SHARE
             self._after(_LEASE_SECONDS * silent, self._notice, agent, agent.host)
@@ -159,7 +181,8 @@ class World:
     def _connect(self, agent: _Agent) -> None:
         self._notice(agent, agent.host)
         name, own = agent.desktop.name, agent.desktop is TRUSTED
-        host = Host(name, MASTER if own else name, 1, (3, 11), trusted=own, own=own, reserved=own)
+        owner = MASTER if own else agent.desktop.owner
+        host = Host(name, owner, 1, (3, 11), trusted=own, own=own, reserved=own)
         agent.host, agent.awake = host, True
         self._scheduler.host_up(host)
         if agent.queue:
@@ -178,16 +201,36 @@ class World:
             agent.host = None
             self._scheduler.host_down(host, self._now)
 
-    def _save(self, agent: _Agent) -> None:
-        """Only a departing host's last checkpoint matters, so only that one is played out."""
+    def _keep_saving(self, agent: _Agent, stint: int, *, due: bool = False) -> None:
+        """Until the job's end is near, only a departing host's checkpoint is of any use."""
+        run = agent.host and agent.host.runs.get(next(iter(agent.queue), 0))
+        if run and not run.drawn and stint == agent.stint and agent.since is not None:
+            if due:
+                self._save(agent)
+            pause = _CHECKPOINT_SHARE * max(self._spent(agent), self._scenario.task_seconds)
+            self._after(pause, lambda: self._keep_saving(agent, stint, due=True))
+
+    def _save(self, agent: _Agent, lag: float = 0.0) -> None:
         assign = next(iter(agent.queue.values()), None)
         if assign and agent.host and assign.task.id.stage == MAP_STAGE:
-            earlier = assign.resume.seconds if assign.resume else 0.0
-            work = earlier + agent.done * agent.desktop.speed
-            work *= 1 - self._rng.uniform(0, 2 * _CHECKPOINT_LAG)
-            chunk = DataChunk.of(f"{assign.run} {work}".encode())
-            self._scheduler.saved(agent.host, assign.run, Checkpoint((chunk,), work), self._now)
+            owner, seconds = agent.desktop.owner, self._spent(agent) * (1 - lag)
+            chunk = DataChunk.of(f"{assign.run} {seconds}".encode())
+            speed = agent.desktop.speed / self._coalition.slowdown(owner, assign.run)
+            self._saved_work[chunk.id] = self._resumed_work(assign) + seconds * speed
+            if self._misled(assign) or self._coalition.does(Cheat.CHECKPOINT, owner):
+                self._poisoned.add(chunk.id)
+            seconds += assign.resume.seconds if assign.resume else 0.0
+            self._scheduler.saved(agent.host, assign.run, Checkpoint((chunk,), seconds), self._now)
             self._placement.stored(MASTER, chunk.id)
+
+    def _spent(self, agent: _Agent) -> float:
+        return agent.done + (0.0 if agent.since is None else self._now - agent.since)
+
+    def _resumed_work(self, assign: m.Assign) -> float:
+        return self._saved_work[assign.resume.chunks[0].id] if assign.resume else 0.0
+
+    def _misled(self, assign: m.Assign) -> bool:
+        return bool(assign.resume and assign.resume.chunks[0].id in self._poisoned)
 
     def _pause(self, agent: _Agent) -> None:
         if agent.since is not None:
@@ -206,12 +249,15 @@ class World:
             agent.since = self._now
             left = self._seconds(agent, next(iter(agent.queue.values()))) - agent.done
             self._after(max(0.0, left), self._complete, agent, agent.stint)
+            if self._saving:
+                self._keep_saving(agent, agent.stint)
 
     def _seconds(self, agent: _Agent, assign: m.Assign) -> float:
         task, speed = assign.task, agent.desktop.speed
         if task.id.stage == MAP_STAGE:
-            saved = assign.resume.seconds if assign.resume else 0.0
-            return _LATENCY_SECONDS + max(0.0, self._work[task.id.number] - saved) / speed
+            speed /= self._coalition.slowdown(agent.desktop.owner, assign.run)
+            work = self._work[task.id.number] - self._resumed_work(assign)
+            return _LATENCY_SECONDS + max(0.0, work) / speed
         compute = sum(map(self._size, task.inputs)) / FOLD_BYTES_PER_SECOND / speed
         return compute + self._transfer(agent, list(task.inputs))
 
@@ -233,7 +279,19 @@ class World:
 
     def _reachable(self, chunk: DataChunk) -> bool:
         holders = self._placement.holders(whole(chunk.id))
-        return any(site == MASTER or self._agents[site].awake for site in holders)
+        for site in list(holders):
+            if site == MASTER or self._serves(self._agents[site]):
+                return True
+            if self._agents[site].awake:  # the master's audit of a holder who did not deliver
+                self._scheduler.withheld(site, whole(chunk.id), self._now)
+        return False
+
+    def _serves(self, agent: _Agent) -> bool:
+        return agent.awake and not self._has_no_bytes(agent)
+
+    def _has_no_bytes(self, agent: _Agent) -> bool:
+        does, owner = self._coalition.does, agent.desktop.owner
+        return does(Cheat.WITHHOLD, owner) or does(Cheat.COPY, owner)
 
     def _fetched(self, agent: _Agent, host: Host, chunk: DataChunk) -> None:
         if agent.host is host and agent.awake:
@@ -247,28 +305,49 @@ class World:
         host = agent.host
         if stint != agent.stint or host is None:
             return
-        assign, seconds = (
-            next(iter(agent.queue.values())),
-            agent.done + self._now - (agent.since or 0),
-        )
-        task = assign.task
+        assign = next(iter(agent.queue.values()))
         if run := host.runs.get(assign.run):
             self._touched[run.task] = None
-        if absent := [chunk for chunk in task.inputs if not self._reachable(chunk)]:
+        first = bool(run and not run.drawn)
+        if absent := [chunk for chunk in assign.task.inputs if not self._reachable(chunk)]:
             for site in self._placement.holders(whole(absent[0].id)):
                 self._notice(self._agents[site], self._agents[site].host)
             self._scheduler.abandon(host, assign.run, m.Excuse.NO_INPUT, "its holder left")
+        elif first and self._poisons(agent, assign):
+            self._save(agent)
+            self._scheduler.abandon(host, assign.run, m.Excuse.NO_INPUT, "it gives the task up")
         else:
-            digest, scenario = task.digest(), self._scenario
-            name = DataChunk.of(digest + b"!" * agent.desktop.lies).id
-            size = scenario.shrink * sum(map(self._size, task.inputs)) or scenario.output_bytes
-            sliced = task.id.stage == MAP_STAGE and scenario.partitions > 0
-            outcome = Outcome(name + ".x" * sliced, int(size))
-            inline = m.rides_along(outcome.size, seconds)
-            agent.store[outcome.output] = None
-            holders = [host.site, *[MASTER] * inline]
-            self._scheduler.claim(
-                host, Claim(assign.run, digest, outcome, seconds), holders, self._now
-            )
+            self._report(agent, host, self._claim(agent, assign, first=first))
         invariants.check_host(host)
         self._drop(agent, assign.run)
+
+    def _poisons(self, agent: _Agent, assign: m.Assign) -> bool:
+        cheats = self._coalition.does(Cheat.CHECKPOINT, agent.desktop.owner)
+        return cheats and assign.task.id.stage == MAP_STAGE and not assign.resume
+
+    def _claim(self, agent: _Agent, assign: m.Assign, *, first: bool) -> Claim:
+        task, scenario, owner = assign.task, self._scenario, agent.desktop.owner
+        digest = task.digest()
+        lie = self._coalition.falsehood(owner, task, first=first, misled=self._misled(assign))
+        size = scenario.shrink * sum(map(self._size, task.inputs)) or scenario.output_bytes
+        sliced = task.id.stage == MAP_STAGE and scenario.partitions > 0
+        outcome = Outcome(DataChunk.of(digest + lie).id + ".x" * sliced, int(size))
+        if not lie:
+            self._overheard[task.id.stage] = outcome
+        elif self._coalition.does(Cheat.COPY, owner):
+            outcome = self._copied.setdefault(digest, self._overheard.get(task.id.stage, outcome))
+        claim = Claim(assign.run, digest, outcome, self._spent(agent))
+        if agent.receipt and self._coalition.does(Cheat.REPLAY, owner):
+            claim = structs.replace(
+                agent.receipt, run=self._rng.choice([claim.run, agent.receipt.run])
+            )
+        agent.receipt = agent.receipt or claim
+        return claim
+
+    def _report(self, agent: _Agent, host: Host, claim: Claim) -> None:
+        inline = m.rides_along(claim.outcome.size, claim.seconds) and not self._has_no_bytes(agent)
+        agent.store[claim.outcome.output] = None
+        try:
+            self._scheduler.claim(host, claim, [host.site, *[MASTER] * inline], self._now)
+        except FalseClaim:
+            invariants.require(agent.desktop.lies, "an honest claim is never false")

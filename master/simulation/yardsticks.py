@@ -9,7 +9,8 @@ from master.simulation.scenario import FOLD_BYTES_PER_SECOND, TRUSTED, Desktop, 
 
 
 def _copies(scenario: Scenario) -> int:
-    return 2 if scenario.certify is Certify.VOTE else 1
+    sampled = scenario.certify is Certify.ADAPTIVE
+    return 1 if scenario.certify is Certify.OFF or (scenario.known and sampled) else 2
 
 
 def lower_bound(scenario: Scenario, desktops: list[Desktop]) -> float:

@@ -41,12 +41,14 @@ def cli() -> None:
 @cli.command()
 @click.argument("invite")
 @click.option("--replace", is_flag=True, help="Leave the grid that this machine belongs to.")
-def join(invite: str, replace: bool) -> None:
+@click.option("--force", is_flag=True, help="With --replace: hand nothing over to that grid.")
+def join(invite: str, replace: bool, force: bool) -> None:
     """Join the grid that INVITE comes from."""
     from bitdew.wire.credentials import Invite
     from volunteer import enrolling
 
-    name, address = enrolling.join(volunteer_home(), invite, replace), Invite.parse(invite).address
+    address = Invite.parse(invite).address
+    name = enrolling.join(volunteer_home(), invite, replace, force)
     commands.tell(f"Joined {address} as {name}. Start with: bitdew-volunteer run")
 
 

@@ -6,6 +6,8 @@ the wish and the agent writes its status. Both are replaced in one step.
 
 import os
 import secrets
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -21,6 +23,10 @@ STATUS_FILE = "status.json"
 LOG_FILE = "agent.log"
 LOCK_FILE = "lock"
 
+_ATTEMPTS = 5
+_PAUSE_SECONDS = 0.01
+
+T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
 
 
@@ -92,6 +98,15 @@ def stamp(path: Path) -> tuple[int, int, int] | None:
     return found.st_ino, found.st_mtime_ns, found.st_size
 
 
+def _patiently(action: Callable[[], T]) -> T:
+    """Windows refuses to replace a file that is being read, and the other way round."""
+    for _ in range(_ATTEMPTS):
+        with suppress(PermissionError):
+            return action()
+        time.sleep(_PAUSE_SECONDS)
+    return action()
+
+
 def publish(path: Path, content: bytes) -> None:
     """Readable by all who can enter the home, since root may write for a service's user."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -102,14 +117,14 @@ def publish(path: Path, content: bytes) -> None:
             file.write(content)
             if os.name == "posix":
                 os.fchmod(file.fileno(), 0o644)
-        partial.replace(path)
+        _patiently(lambda: partial.replace(path))
     finally:
         partial.unlink(missing_ok=True)
 
 
 def _load(path: Path, kind: type[S]) -> S:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(_patiently(path.read_bytes), type=kind)
     except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return kind()
 
@@ -129,9 +144,8 @@ def read_status(home: Path) -> Status:
     return _load(home / STATUS_FILE, Status)
 
 
-def note_failure(home: Path, reason: str) -> None:
-    """Say why the agent did not start."""
-    status = structs.replace(read_status(home), state="stopped", reason=reason)
+def amend_status(home: Path, **changes: Any) -> None:
+    status = structs.replace(read_status(home), **changes)
     with suppress(OSError):
         publish(home / STATUS_FILE, msgspec.json.encode(status))
 

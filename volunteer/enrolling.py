@@ -8,6 +8,8 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from bitdew import commands
 from bitdew.errors import BitdewError
 from bitdew.wire import credentials
@@ -22,6 +24,7 @@ _UNREACHABLE_SECONDS = 5
 _SILENT_SECONDS = 30
 _STALLED_SECONDS = 180
 _STOP_SECONDS = 15
+_ADMISSION_FILE = "admission.json"
 # A home may have been pointed at a folder with other things in it, so only these are removed.
 _OF_THE_GRID = (
     credentials.MEMBERSHIP_FILE,
@@ -30,7 +33,13 @@ _OF_THE_GRID = (
     "store",
     "tasks",
 )
-_OF_THE_OWNER = (control.POLICY_FILE, control.GOOD_POLICY_FILE, control.LOG_FILE)
+_OF_THE_OWNER = (control.POLICY_FILE, control.GOOD_POLICY_FILE, control.LOG_FILE, _ADMISSION_FILE)
+
+
+class _Admission(Struct):
+    invite: credentials.Invite
+    name: str
+    membership: credentials.Membership
 
 
 class _NoFarewell(Exception):
@@ -41,35 +50,44 @@ def has_joined(home: Path) -> bool:
     return (home / credentials.MEMBERSHIP_FILE).exists()
 
 
-def join(home: Path, invite: str, replace: bool = False) -> str:
-    """Returns the host's name. With `replace`, it first leaves any other grid."""
-    from msgspec import json
-
-    from bitdew.client.api import Api
-    from bitdew.wire.api import Admitted, Redemption
-    from certify.keys import Identity
-
-    parsed, identity = credentials.Invite.parse(invite), Identity()
-    path = home / credentials.MEMBERSHIP_FILE
+def join(home: Path, invite: str, replace: bool = False, force: bool = False) -> str:
+    """Returns the host's name. With `replace`, it leaves its grid as `leave(home, force)` would."""
+    parsed, path = credentials.Invite.parse(invite), home / credentials.MEMBERSHIP_FILE
     if path.exists() and not replace:
         current = credentials.load(path, credentials.Membership)
         if current.pin != parsed.pin:
             raise BitdewError(
                 f"this machine belongs to {current.address}: add --replace to leave it"
             )
-    elif path.exists():
-        _part(home, force=False)
-        _remove(home, _OF_THE_GRID)
     PolicyFile(home).create()  # before the invite is spent
-    redemption = Redemption(parsed.secret, identity.public, socket.gethostname())
-    admitted = Api(parsed.address, parsed.pin).call("POST", "/join", Admitted, redemption)
-    membership = credentials.Membership(
-        parsed.address, parsed.pin, admitted.master_key, identity.seed
+    admission = _admission(home / _ADMISSION_FILE, parsed)
+    if path.exists() and replace:
+        _part(home, force, "`bitdew-volunteer join --replace --force INVITE`")
+        _remove(home, _OF_THE_GRID)
+    credentials.save(path, admission.membership)
+    (home / _ADMISSION_FILE).unlink()
+    control.amend_status(
+        home, name=admission.name, master=str(parsed.address), reason=None, member=True
     )
-    credentials.save(path, membership)
-    status = control.Status(name=admitted.name, master=str(parsed.address))
-    control.publish(home / control.STATUS_FILE, json.encode(status))
-    return admitted.name
+    return admission.name
+
+
+def _admission(path: Path, invite: credentials.Invite) -> _Admission:
+    """It is kept until it is used: no grid is left for a bad invite, and no invite is wasted."""
+    from bitdew.client.api import Api
+    from bitdew.wire.api import Admitted, Redemption
+    from certify.keys import Identity
+
+    if path.exists() and (kept := credentials.load(path, _Admission)).invite == invite:
+        return kept
+    identity = Identity()
+    redemption = Redemption(invite.secret, identity.public, socket.gethostname())
+    admitted = Api(invite.address, invite.pin).call("POST", "/join", Admitted, redemption)
+    membership = credentials.Membership(
+        invite.address, invite.pin, admitted.master_key, identity.seed
+    )
+    credentials.save(path, admission := _Admission(invite, admitted.name, membership))
+    return admission
 
 
 def leave(home: Path, force: bool = False) -> None:
@@ -79,21 +97,21 @@ def leave(home: Path, force: bool = False) -> None:
     there is data here, this raises BitdewError and changes nothing. `force` hands over nothing.
     """
     if has_joined(home):
-        _part(home, force)
+        _part(home, force, "`bitdew-volunteer leave --force`")
     _remove(home, (*_OF_THE_GRID, *_OF_THE_OWNER, launching.LAUNCH_FILE, launching.FAILURE_FILE))
     (home / control.LOCK_FILE).unlink(missing_ok=True)
     with suppress(OSError):
         home.rmdir()
 
 
-def _part(home: Path, force: bool) -> None:
+def _part(home: Path, force: bool, forcing: str) -> None:
     try:
         _see_agent_off(home, Parting.LEAVE_AT_ONCE if force else Parting.LEAVE)
     except _NoFarewell as error:
         if not force and any(path.is_file() for path in home.glob("store/??/*")):
             raise BitdewError(
                 f"{error}. This machine may hold the only copy of some data: try again later, or "
-                "use `bitdew-volunteer leave --force` to go without handing it over"
+                f"use {forcing} to go without handing it over"
             ) from None
         commands.tell(f"The master was not told, and will list this machine as offline: {error}.")
         _stop_agent(home)

@@ -64,4 +64,4 @@ def for_owner(home: Path, base: Options, terms: Terms, *, departing: bool = Fals
             if stewards:
                 stewards[0].close(reason)
             elif reason:
-                control.note_failure(home, reason)
+                control.amend_status(home, state="stopped", reason=reason)

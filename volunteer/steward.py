@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -74,7 +73,8 @@ class Steward:
         self._terms = terms
         self._teller = Teller(agent, home)
         self._wish_path = home / control.WISH_FILE
-        self._wish, self._wish_stamp = control.Wish(), control.stamp(home)
+        self._wish_stamp = control.stamp(self._wish_path)
+        self._wish = control.read_wish(home)
         self._watcher: Watcher | None = None
         self._load, self._load_due, self._our_seconds = Load(), 0.0, 0.0
         self._deadline: float | None = None
@@ -110,8 +110,7 @@ class Steward:
             if not self._file.mistake:
                 log.info("the new policy is in force")
         if (stamp := control.stamp(self._wish_path)) != self._wish_stamp:
-            with suppress(OSError):  # on Windows, while it is being replaced
-                self._wish, self._wish_stamp = control.read_wish(self._home), stamp
+            self._wish, self._wish_stamp = control.read_wish(self._home), stamp
         mode = self._wish.mode_at(time.time())
         self._offer(mode, objection(self._policy, mode, self._conditions(now)))
         self._tidy(now)

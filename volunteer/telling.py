@@ -109,8 +109,6 @@ class Teller:
 
     def _write(self, status: Status) -> None:
         if status != self._written:
-            with suppress(
-                OSError
-            ):  # a full disk, or on Windows a reader: the next look tries again
+            with suppress(OSError):  # a full disk: the next look tries again
                 control.publish(self._path, msgspec.json.encode(status))
                 self._written = status

@@ -76,6 +76,9 @@ def run(
     reactor.run()
     for failure in failures:
         _note(failure.getErrorMessage(), to_stderr=False)  # the command prints it
+    for handler in _file_log.handlers:
+        handler.close()  # Windows could not remove it otherwise
+    for failure in failures:
         failure.raiseException()
 
 

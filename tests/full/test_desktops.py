@@ -14,7 +14,7 @@ import pytest
 from support import until
 from support.cluster import VOLUNTEER
 from support.desktops import private_bus, running
-from support.owner import first_task, is_frozen, no_desktop, started, status, waiting_job
+from support.owner import first_task, is_frozen, no_desktop, press, started, status, waiting_job
 from volunteer.sensing import reports
 
 pytestmark = pytest.mark.full
@@ -134,6 +134,18 @@ def test_keys_or_a_hung_desktop_suspend_a_task_and_it_goes_on(cluster, stack, en
     server.terminate()  # logging out does not take the agent along
     server.wait()
     end(cluster, handle)
+
+
+def test_a_busy_program_suspends_a_task(cluster, env):
+    cluster.serve(slots=0)
+    share = 50 / os.cpu_count()  # half of one core
+    agent = cluster.volunteer("ada", "--set", f"busy={share:.1f}%", trusted=True, env=env)
+    press(agent, "resume", "--always")
+    cluster.grid.submit(waiting_job(cluster.folder), range(1))
+    task = first_task(cluster.folder)
+    with running(VOLUNTEER[0], "-c", "while True: pass"):
+        press(agent, "resume")
+        until(lambda: is_frozen(task) and status(agent).reason == "other programs are busy")
 
 
 def test_a_system_service_hears_of_keys_from_the_helper(cluster, stack, env):

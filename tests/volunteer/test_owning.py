@@ -1,5 +1,8 @@
 """A real agent under its owner's buttons and policy."""
 
+import random
+import time
+
 import pytest
 
 from support import until
@@ -97,6 +100,21 @@ def test_the_policy_applies_at_once_and_a_mistake_changes_nothing(cluster):
     assert cluster.host(ada).slots == 3
     assert "line 3: idle" in press(ada, "status").stdout.decode()
     assert ada.said().count("line 3: idle") == 2
+
+
+def test_data_moves_no_faster_than_the_policy_allows(cluster):
+    cluster.serve(slots=0)
+    ada = cluster.volunteer("ada", "--set", "upload=1MB/s", "--set", "download=1MB/s")
+    (cluster.folder / "blob").write_bytes(content := random.Random(1).randbytes(2_000_000))
+    grid, began = cluster.grid, time.monotonic()
+    grid.put(cluster.folder / "blob", "blob", replica=1, master_copy=False)
+    until(lambda: not cluster.master.stored())
+    fetched = time.monotonic()
+    grid.get("blob", cluster.folder / "back")
+    # Lower bounds only, which a slow machine cannot break.
+    assert fetched - began > 1.2 and time.monotonic() - fetched > 1.2
+    assert (cluster.folder / "back").read_bytes() == content
+    until(lambda: status(ada).contributed.uploaded >= len(content))
 
 
 def test_a_host_can_only_store_or_only_compute(cluster):

@@ -2,10 +2,11 @@
 
 import random
 import signal
+from contextlib import closing
 
 from bitdew import Job
 from support import until
-from support.cluster import one_line
+from support.cluster import Cluster, one_line
 from support.owner import first_task, press, started, status, waiting_job
 
 CONTENT = random.Random(1).randbytes(1_500_000)
@@ -65,6 +66,23 @@ def test_data_is_not_abandoned_while_the_master_is_away_unless_forced(cluster):
     assert ada.stored() and until(lambda: status(ada).state == "offline")
     assert "was not told" in press(ada, "leave", "--force").errors
     assert ada.process.wait(30) == 78 and not ada.home.exists()
+
+
+def test_moving_to_another_grid_needs_a_good_invite_and_hands_over_first(cluster):
+    cluster.serve(slots=0)
+    ada = cluster.volunteer("ada")
+    put(cluster, "free", "--replica", 1)
+    until(lambda: not cluster.master.stored())
+    (folder := cluster.folder / "other").mkdir()
+    with closing(Cluster(folder)) as other:
+        other.serve(slots=0)
+        other.join(spent := other.invite("bob"), "bob")
+        assert "already been used" in one_line(press(ada, "join", "--replace", spent, check=False))
+        assert cluster.host(ada).state == "online"
+        press(ada, "join", "--replace", other.invite("ada"))
+        assert len(other.json("hosts")) == 2
+    assert ada.process.wait(30) == 78 and not ada.stored()
+    assert cluster.json("hosts") == [] and is_whole(cluster, "free")
 
 
 def test_finishing_ends_the_running_task_and_its_result_outlives_the_host(cluster):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bitdew import limits
-from bitdew.errors import BitdewError
+from bitdew.errors import BitdewError, shorten
 from volunteer import control
 from volunteer.policy.settings import SETTINGS, BadSetting, checked, name_of
 
@@ -34,8 +34,9 @@ def parse(text: str, path: Path) -> dict[str, object]:
         found = re.match(r"line (\d+)", place)
         line = int(found[1]) if found else len(text.splitlines())
         if problem.startswith(("Invalid value", "Expected newline")):
-            problem += ' (put plain quotes around all but whole numbers, true and false: "3m")'
+            problem = 'all but whole numbers, true and false need plain quotes, like "3m",'
         problem = problem.replace("Cannot overwrite a value", "this is set twice")
+        problem += f" in {shorten(''.join(text.splitlines()[line - 1 : line]), 80)!r}"
     except RecursionError:
         line, problem = 1, "lists are nested too deeply"
     except BadSetting as error:

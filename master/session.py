@@ -122,6 +122,7 @@ class Session(Link):
                     placement.stored(host.name, data_id)
                 self._inventory = None
                 placement.room_reported(host, message.free)
+                placement.keep_within(host.name, message.quota)
             case m.Lack():
                 for data_id in message.ids:
                     placement.failed(host.name, data_id, hub.now())

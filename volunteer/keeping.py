@@ -27,6 +27,7 @@ class Keeper:
         self.gatherer = Gatherer(store, self._download)
         self.slices = Slices(None if shared else store)
         self._disk = disk
+        self._accepting = True
         self._to_keep: set[str] = set()
         self._link: Link | None = None
         self._fetcher: Fetcher | None = None
@@ -44,16 +45,17 @@ class Keeper:
         if fetcher:
             fetcher.close()
 
-    def set_room(self, disk: int | None) -> None:
-        if disk != self._disk:
-            self._disk = disk
+    def set_room(self, disk: int, *, accepting: bool) -> None:
+        if (disk, accepting) != (self._disk, self._accepting):
+            self._disk, self._accepting = disk, accepting
             self.report_room()
 
     def report_room(self) -> None:
         free = shutil.disk_usage(self.store.root).free - _LEAVE_FREE_BYTES
         if self._disk is not None:
             free = min(free, self._disk - self.store.size())
-        self._send(m.Room(max(0, free)))
+        crowded = self._disk is not None and self.store.size() > self._disk
+        self._send(m.Room(max(0, free) * self._accepting, self._disk if crowded else None))
         self.store.drop_stale_partials(_PARTIAL_SECONDS)
 
     def handle(self, message: Any) -> None:

@@ -178,7 +178,7 @@ class Steward:
         if reason != agent.offer.reason:
             log.info("{news}", news=f"taking no tasks: {reason}" if reason else "taking tasks")
         memory = agent.options.memory or physical_memory()
-        agent.keeper.set_room(0 if quiet else self._room)
+        agent.keeper.set_room(self._room, accepting=not quiet)
         agent.make_offer(m.Offer(slots, memory, reason, agent.options.relay and not quiet, going))
 
     def _tidy(self, now: float) -> None:

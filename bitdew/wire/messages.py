@@ -125,6 +125,7 @@ class Room(Message):
     """How much more the host can store. The first ends its list of what it holds."""
 
     free: Annotated[int, Meta(ge=0)]
+    quota: Annotated[int, Meta(ge=0)] | None = None  # its owner's limit, if it is past that
 
 
 class Locate(Message):

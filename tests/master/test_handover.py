@@ -66,6 +66,22 @@ def test_a_replica_goes_straight_to_another_host_and_the_leaver_keeps_its_own():
     assert all(len(model.placement.holders(chunk)) == 1 for chunk in chunks)
 
 
+@given(st.sampled_from(WISHES[:-1]), st.integers(0, 6000))
+def test_a_host_comes_down_to_its_owners_limit_and_nothing_is_lost(wish, quota):
+    model = Model()
+    host = model.host("h0", trusted=True)
+    chunks = put(model, "d", **wish)
+    model.placement.room_reported(host, 0)
+    model.placement.keep_within("h0", quota)
+    model.act()
+    assert all(model.placement.holders(chunk) for chunk in chunks)
+    model.host("h1", trusted=True), model.host("h2", trusted=True)
+    model.act()
+    assert all(model.placement.holders(chunk) for chunk in chunks)
+    held = len(model.placement.holdings.at["h0"])
+    assert held == min(quota // 1000, wish.get("distrib", len(chunks)))
+
+
 @settings(max_examples=40)
 @given(st.integers(0, 99), st.integers(0, 20))
 def test_no_task_is_run_again_for_a_host_that_was_drained(seed, steps):

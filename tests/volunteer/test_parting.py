@@ -44,6 +44,17 @@ def test_leaving_hands_over_the_only_copies_and_removes_everything(cluster):
     assert cluster.json("hosts") == [] and is_whole(cluster, "free")
 
 
+def test_a_lower_limit_frees_the_disk_once_the_data_is_elsewhere(cluster):
+    cluster.serve(slots=0)
+    ada = cluster.volunteer("ada")
+    put(cluster, "free", "--replica", 1)
+    until(lambda: not cluster.master.stored())
+    press(ada, "policy", "disk=0")
+    cluster.volunteer("bob")
+    until(lambda: not ada.stored())
+    assert is_whole(cluster, "free")
+
+
 def test_leaving_does_not_rely_on_a_rotten_copy(cluster):
     cluster.serve(slots=0)
     ada, bob = cluster.volunteer("ada"), cluster.volunteer("bob")

@@ -18,6 +18,8 @@ class Depots:
         """Those that have said what they hold."""
         self.leaving: set[str] = set()
         """Those that are about to go: they are sent no replicas, and no copy relies on them."""
+        self.unwelcome: dict[str, set[str]] = {}
+        """The data that a host is to be rid of, to come back under its owner's limit."""
         self._listed: list[Host] | None = None
         self._rests: dict[str, tuple[float, float]] = {}  # until when, and for how long
 
@@ -28,6 +30,7 @@ class Depots:
         self.online.pop(host.name, None)
         self.ready.pop(host.name, None)
         self.leaving.discard(host.name)
+        self.unwelcome.pop(host.name, None)
         self._listed = None
 
     def failed(self, site: str, now: float) -> bool:

@@ -200,6 +200,11 @@ class Placement:
             for datum in [*self.holdings.at[site], *self._short]:
                 self._reconsider(datum)
 
+    def keep_within(self, site: str, quota: int | None) -> None:
+        """Copies beyond an owner's limit are dropped, each once it is safe elsewhere."""
+        for datum in self.wishes.shed(site, quota):
+            self._reconsider(datum)
+
     def stranded(self, site: str) -> list[Datum]:
         """What a leaving host still has to hand over."""
         held = (d for d in self.holdings.at[site] if d.copies[site] is not Copy.COMING)

@@ -50,6 +50,8 @@ class Wishes:
         if self.expected and not self.expected.keys().isdisjoint(copies):
             return Verdict()
         required = {site: None for each in datum.collections for site in self.sites(each)}
+        if self._depots.unwelcome:
+            required = {site: None for site in required if self._welcomes(datum, site)}
         if any(collection.attributes.master_copy for collection in datum.collections):
             required[MASTER] = None
         verdict = Verdict([s for s in required if copies.get(s, Copy.AWAY) is Copy.AWAY])
@@ -67,6 +69,22 @@ class Wishes:
         if all(collection.kind is not Kind.WORKING for collection in datum.collections):
             self._trim(datum, kept, verdict)
         return verdict
+
+    def shed(self, site: str, quota: int | None) -> list[Datum]:
+        """Choose what a site is to give up. Returns the data for which that choice has changed."""
+        before, chosen = self._depots.unwelcome.pop(site, set()), set()
+        if quota is None and not before:
+            return []
+        held = [d for d in self._holdings.at[site] if d.named and d.copies[site] >= Copy.CLAIMED]
+        excess = 0 if quota is None else sum(datum.chunk.size for datum in held) - quota
+        for datum in sorted(held, key=lambda d: (d.id not in before, -len(d.holders))):
+            if excess > 0:
+                excess -= datum.chunk.size
+                chosen.add(datum.id)
+        if chosen:
+            self._depots.unwelcome[site] = chosen
+        data = self._holdings.data
+        return [data[data_id] for data_id in sorted(before ^ chosen) if data_id in data]
 
     def is_stranded(self, datum: Datum) -> bool:
         """Whether it is needed, and has no copy to count on once the leaving hosts are gone."""
@@ -129,6 +147,7 @@ class Wishes:
             )
             if copies.get(site) is not Copy.AWAY
             and self._admits(collection, site)
+            and self._welcomes(datum, site)
             and collection.placed[site] <= limit
         ]
         chosen = self._most_diverse(candidates, attributes.replica)
@@ -196,6 +215,9 @@ class Wishes:
 
     def _host(self, site: str) -> Host:
         return self._depots.online[site]
+
+    def _welcomes(self, datum: Datum, site: str) -> bool:
+        return datum.id not in self._depots.unwelcome.get(site, ())
 
     def _admits(self, collection: Collection, site: str) -> bool:
         host = self._depots.ready.get(site)

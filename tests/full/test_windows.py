@@ -6,6 +6,7 @@ sign the same digest for every one of its tasks.
 
 import csv
 import hashlib
+import json
 import os
 import platform
 import random
@@ -215,6 +216,9 @@ def test_install_and_uninstall(mixed, wine):
     keeper = mixed.start(started, mixed.folder / "keeper", wine.env)
     assert installing.process.wait() == 0, installing.said()
     assert online(mixed) == 3
+    wine.volunteer(home, "pause")
+    assert json.loads(wine.volunteer(home, "status", "--json").errors)["state"] == "paused"
+    assert "Traceback" not in (home / "agent.log").read_text()
 
     wine.volunteer(home, "uninstall")
     keeper.process.wait()

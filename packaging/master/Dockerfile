@@ -2,7 +2,7 @@
 FROM debian:12-slim
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates python3-venv tini \
+    && apt-get install --yes --no-install-recommends ca-certificates libseccomp2 python3-venv tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 742 --home-dir /var/lib/bitdew bitdew \
     && install -d -m 0700 -o bitdew -g bitdew /var/lib/bitdew

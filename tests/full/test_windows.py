@@ -44,10 +44,7 @@ class Wine:
             "LC_ALL": "C.UTF-8",
             "DISPLAY": "",
         }
-        # Wine's own services would hold on to the pipes of whichever command started them.
         (folder / "prefix").mkdir()
-        self.quietly("wineserver", "--persistent")
-        self.quietly("wine", "winecfg", "-v", "win10")
 
     def quietly(self, *argv):
         nowhere = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
@@ -76,9 +73,14 @@ def wine(tmp_path_factory):
     shutil.unpack_archive(build(folder, *options, UV_OVERRIDE=str(folder / "old.txt")), folder)
     with Lab() as lab:
         started = Wine(folder, folder / "bitdew-volunteer", lab.isolated("wine"))
-        yield started
-        started.quietly("wineserver", "--kill")
-        started.quietly("wineserver", "--wait")
+        # Wine's own services would hold on to the pipes of whichever command started them.
+        started.quietly("wineserver", "--persistent")
+        try:
+            started.quietly("wine", "winecfg", "-v", "win10")
+            yield started
+        finally:
+            started.quietly("wineserver", "--kill")
+            started.quietly("wineserver", "--wait")
     shutil.rmtree(folder)
 
 

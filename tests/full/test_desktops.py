@@ -13,7 +13,7 @@ import pytest
 
 from support import until
 from support.cluster import VOLUNTEER
-from support.desktops import private_bus, running
+from support.desktops import private_bus, running, serve_logind, session
 from support.owner import first_task, is_frozen, no_desktop, press, started, status, waiting_job
 from volunteer.sensing import reports
 
@@ -133,6 +133,21 @@ def test_keys_or_a_hung_desktop_suspend_a_task_and_it_goes_on(cluster, stack, en
     until(lambda: not is_frozen(task))
     server.terminate()  # logging out does not take the agent along
     server.wait()
+    end(cluster, handle)
+
+
+def test_an_agent_finds_a_desktop_that_starts_after_it(cluster, stack, env):
+    need("dbus-daemon")
+    address, sessions, announced = stack.enter_context(private_bus(cluster.folder)), [], []
+    serve_logind(address, sessions, announced)
+    env["DBUS_SESSION_BUS_ADDRESS"] = env["DBUS_SYSTEM_BUS_ADDRESS"] = address
+    agent, handle, task = begin(cluster, dict(env))
+    sessions.append(session(os.getuid(), "x11"))
+    until(lambda: is_frozen(task) and "cannot be read" in (status(agent).reason or ""))
+    _, key = x11(stack, env)
+    announced.append(f"DISPLAY={env['DISPLAY']}")
+    until(lambda: not is_frozen(task))
+    interrupt(cluster, agent, task, key, env)
     end(cluster, handle)
 
 

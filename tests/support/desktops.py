@@ -48,15 +48,18 @@ def session(uid, kind, **changes):
     return properties | {name: (properties[name][0], value) for name, value in changes.items()}
 
 
-def serve_logind(address, sessions):
-    """Answers from the list, which the caller may change, until the bus ends."""
+def serve_logind(address, sessions, environment=()):
+    """Also plays the user's service manager. The caller may change the lists."""
     connection = open_dbus_connection(address)
-    connection.send_and_get_reply(message_bus.RequestName("org.freedesktop.login1"))
+    for name in "org.freedesktop.login1", "org.freedesktop.systemd1":
+        connection.send_and_get_reply(message_bus.RequestName(name))
 
     def answer(call):
         if call.header.fields[HeaderFields.member] == "ListSessions":
             listed = [(str(n), 0, "", "", f"/session/{n}") for n in range(len(sessions))]
             return new_method_return(call, "a(susso)", (listed,))
+        if call.body == ("org.freedesktop.systemd1.Manager", "Environment"):
+            return new_method_return(call, "v", (("as", list(environment)),))
         number = int(call.header.fields[HeaderFields.path].rpartition("/")[2])
         return new_method_return(call, "a{sv}", (sessions[number],))
 

@@ -4,6 +4,8 @@ import random
 import signal
 from contextlib import closing
 
+import pytest
+
 from bitdew import Job
 from support import until
 from support.cluster import Cluster, one_line
@@ -12,21 +14,21 @@ from support.owner import first_task, press, started, status, waiting_job
 CONTENT = random.Random(1).randbytes(1_500_000)
 
 
-def put(cluster, name, *options):
+def put(cluster, name, **attributes):
     (cluster.folder / name).write_bytes(CONTENT + name.encode())
-    cluster.bitdew("put", name, name, "--no-master-copy", *options)
+    cluster.grid.put(cluster.folder / name, name, master_copy=False, **attributes)
 
 
 def is_whole(cluster, name):
-    cluster.bitdew("get", name, f"{name}.out")
+    cluster.grid.get(name, cluster.folder / f"{name}.out")
     return (cluster.folder / f"{name}.out").read_bytes() == CONTENT + name.encode()
 
 
 def test_leaving_hands_over_the_only_copies_and_removes_everything(cluster):
     cluster.serve(slots=0)
     ada = cluster.volunteer("ada")
-    put(cluster, "free", "--replica", 1)
-    put(cluster, "pinned", "--pin", ada.name)
+    put(cluster, "free", replica=1)
+    put(cluster, "pinned", pin=ada.name)
     until(lambda: not cluster.master.stored())
     bob = cluster.volunteer("bob", slots=0)
     press(ada, "leave")
@@ -44,10 +46,11 @@ def test_leaving_hands_over_the_only_copies_and_removes_everything(cluster):
     assert cluster.json("hosts") == [] and is_whole(cluster, "free")
 
 
+@pytest.mark.full
 def test_a_lower_limit_frees_the_disk_once_the_data_is_elsewhere(cluster):
     cluster.serve(slots=0)
     ada = cluster.volunteer("ada")
-    put(cluster, "free", "--replica", 1)
+    put(cluster, "free", replica=1)
     until(lambda: not cluster.master.stored())
     press(ada, "policy", "disk=0")
     cluster.volunteer("bob")
@@ -58,7 +61,7 @@ def test_a_lower_limit_frees_the_disk_once_the_data_is_elsewhere(cluster):
 def test_leaving_does_not_rely_on_a_rotten_copy(cluster):
     cluster.serve(slots=0)
     ada, bob = cluster.volunteer("ada"), cluster.volunteer("bob")
-    put(cluster, "twice", "--replica", 2)
+    put(cluster, "twice", replica=2)
     until(lambda: not cluster.master.stored())
     for path in bob.stored():
         path.write_bytes(bytes(path.stat().st_size))
@@ -69,7 +72,7 @@ def test_leaving_does_not_rely_on_a_rotten_copy(cluster):
 def test_data_is_not_abandoned_while_the_master_is_away_unless_forced(cluster):
     cluster.serve(slots=0)
     ada = cluster.volunteer("ada")
-    put(cluster, "free", "--replica", 1)
+    put(cluster, "free", replica=1)
     until(lambda: not cluster.master.stored())
     cluster.master.kill()
     complaint = one_line(press(ada, "leave", check=False))
@@ -79,10 +82,11 @@ def test_data_is_not_abandoned_while_the_master_is_away_unless_forced(cluster):
     assert ada.process.wait(30) == 78 and not ada.home.exists()
 
 
+@pytest.mark.full
 def test_moving_to_another_grid_needs_a_good_invite_and_hands_over_first(cluster):
     cluster.serve(slots=0)
     ada = cluster.volunteer("ada")
-    put(cluster, "free", "--replica", 1)
+    put(cluster, "free", replica=1)
     until(lambda: not cluster.master.stored())
     (folder := cluster.folder / "other").mkdir()
     with closing(Cluster(folder)) as other:
@@ -117,7 +121,7 @@ def test_finishing_ends_the_running_task_and_its_result_outlives_the_host(cluste
 def test_a_reclaimed_node_hands_over_on_sigterm_but_not_for_ever(cluster):
     cluster.serve(slots=0)
     node = cluster.volunteer("cloud", "--hand-over", trusted=True)
-    put(cluster, "free", "--replica", 1)
+    put(cluster, "free", replica=1)
     until(lambda: not cluster.master.stored())
     node.process.terminate()
     assert node.process.wait(30) == 0 and is_whole(cluster, "free")

@@ -20,9 +20,9 @@ class Desktop:
         self._source: _Source | None = None
 
     def presence(self, announced: Callable[[], Mapping[str, str]] = dict) -> Presence | None:
-        """None if there is no desktop. `announced` has the variables that we did not inherit."""
+        """None if there is no desktop. `announced` has variables that are newer than ours."""
         try:
-            self._source = self._source or _connect({**announced(), **self._inherited})
+            self._source = self._source or _connect({**self._inherited, **announced()})
             return Presence.since(self._source.idle()) if self._source else None
         except OSError as error:
             if self._source:

@@ -33,6 +33,7 @@ _EAGER_SECONDS = 0.2
 _CALM_SECONDS = 1.0
 _LOAD_SECONDS = 5
 _WARM_SECONDS = 30
+_KEPT_SHARE = 0.75  # of the disk limit; a store that filled it would leave tasks no room
 _MASTERLESS_PARTING_SECONDS = 5
 
 log = Logger()
@@ -130,7 +131,8 @@ class Steward:
         agent = self._agent
         agent.bandwidth.up.rate, agent.bandwidth.down.rate = policy.upload, policy.download
         agent.apply(options_under(policy, agent.options, self._home))
-        self._room = _room(policy, self._home)
+        share = _KEPT_SHARE if agent.options.slots else 1
+        self._room = int(share * _room(policy, self._home))
         curious = policy.idle or policy.busy or not policy.on_battery
         if curious and not self._watcher:
             from volunteer.sensing.watching import Watcher

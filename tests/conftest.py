@@ -20,6 +20,8 @@ settings.load_profile("seeded")
 
 # Tests start hundreds of interpreters, which should not each compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# At the lowest priority, anything else that the machine does would starve the tests' tasks.
+os.environ["BITDEW_TASK_NICENESS"] = "10"
 
 
 @pytest.fixture(autouse=True)

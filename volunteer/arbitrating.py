@@ -11,7 +11,9 @@ from bitdew.store.spans import Span
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.transfers import Unavailable
 from certify.receipts import Outcome
-from volunteer.processes import Crashed, ProcessPool, TimedOut
+from volunteer.processes import ProcessPool
+from volunteer.sandbox.watching import Exceeded
+from volunteer.task_process import Crashed, TimedOut
 
 # A stranger must not be able to tie the slot up with a huge result or a trickle.
 _SIZE_SLACK = 1.1
@@ -40,8 +42,8 @@ class Arbiter:
         process = self._pool.acquire(order.task.job)
         comparison = replace(order, job=None if process.job else order.job, compare=spans)
         try:
-            answer = await process.execute(comparison, seconds, lambda _: None)
-        except (Crashed, TimedOut):
+            answer = await process.execute(comparison, seconds, lambda _: process.go_on())
+        except (Crashed, TimedOut, Exceeded):
             return False
         self._pool.release(process)
         return answer.alike

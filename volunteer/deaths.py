@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from bitdew.jobs.spec import TaskSpec
-from volunteer.processes import Crashed
+from volunteer.task_process import Crashed
 
 _ATTEMPTS = 3  # a process that dies once may have been the system's victim
 # Native code that is refused memory often aborts instead of raising.

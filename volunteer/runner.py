@@ -5,25 +5,28 @@ from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
+from twisted.internet.threads import deferToThread
 
 from bitdew import limits
 from bitdew.errors import printable, shorten
-from bitdew.jobs import orders
 from bitdew.jobs.orders import Order
 from bitdew.jobs.spec import MAP_STAGE, Checkpoint, JobSpec, TaskSpec
 from bitdew.store.disk import Store
 from bitdew.store.items import CorruptError
-from bitdew.wire import transfers
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Excuse
 from bitdew.wire.transfers import Unavailable
 from certify.receipts import MAX_FAILURE, Outcome
 from volunteer.arbitrating import Arbiter
 from volunteer.deaths import Deaths, place
-from volunteer.processes import Crashed, ProcessPool, TimedOut
+from volunteer.processes import ProcessPool
+from volunteer.sandbox.folders import Unruly
+from volunteer.sandbox.watching import Exceeded
+from volunteer.task_process import Crashed, TaskProcess, TimedOut
 from volunteer.trail import Trail
 
 _TOO_LONG = "{place} was stopped after {seconds:g} s, the limit that --task-timeout sets"
+_TAMPERED = "{place} tampered with its own output ({why})"
 _UNREPEATABLE = (
     "{task} gives different results when it is repeated on one trusted slot, so nobody's work on "
     "it can be checked. Seed random numbers from the record, and keep the time, the order of sets "
@@ -53,6 +56,7 @@ class Runner:
         self._pool = pool
         self._arbiter = Arbiter(store, gatherer, pool)
         self._slots = pool.turns
+        pool.disk.store_size = store.size
 
     async def run(
         self,
@@ -64,7 +68,7 @@ class Runner:
     ) -> Finished:
         """`saved` is told of each new checkpoint, once the store has all its chunks."""
         needs = job.chunks + task.needs
-        trail = Trail(self._store, resume if task.id.stage == MAP_STAGE else None, saved)
+        trail = Trail(self._store, task, resume if task.id.stage == MAP_STAGE else None, saved)
         try:
             await trail.fetch(self._gatherer, needs)
             await self._slots.acquire()
@@ -122,18 +126,22 @@ class Runner:
         deaths = Deaths(task, skip_bad=job.skip_bad > 0, capped=bool(self._pool.memory))
         while not deaths.failure:
             process = self._pool.acquire(task.job, fresh=fresh)
+            sent = _without_code(order) if process.job else order
             sent = replace(
-                trail.extend(order) if trail else order,
-                job=None if process.job else job,
+                trail.extend(sent) if trail else sent,
                 careful=deaths.careful,
                 crashers=deaths.crashers,
             )
-            saved = partial(trail.admit, process) if trail else lambda _: None
+            saved = partial(trail.admit if trail else _pass_over, process)
             try:
                 answer = await process.execute(sent, job.task_timeout, saved)
             except TimedOut:
                 failure = _TOO_LONG.format(place=place(task), seconds=job.task_timeout)
                 return _failed(failure, trail, job.task_timeout or 0.0, process.take_log())
+            except Exceeded as breach:
+                if breach.memory:
+                    raise self._lack_of_memory(task, str(breach)) from None
+                raise CannotRun(Excuse.UNFIT, f"{task.id} was stopped: {breach}") from None
             except Crashed as crash:
                 deaths.add(crash)
                 if deaths.out_of_memory:
@@ -146,23 +154,53 @@ class Runner:
                 raise CannotRun(Excuse.UNFIT, answer.declined)
             resumed = bool(trail and trail.borrowed and answer.resumed)
             finished = Finished(answer.outcome, answer.seconds, process.take_log(), resumed)
-            output = self._store.temporary() if keep and not answer.outcome.failed else None
-            try:
-                if output:
-                    (process.home / orders.OUTPUT_FILE).replace(output)
-            except OSError:
-                process.kill()  # and its folder goes, with the output
-                raise
-            self._pool.release(process)
-            if output:
-                await transfers.admit(self._store, output, answer.outcome.output)
+            if keep and not answer.outcome.failed:
+                try:
+                    await self._keep(process, answer.outcome, answer.output)
+                except (Unruly, CorruptError) as error:
+                    return _failed(_TAMPERED.format(place=place(task), why=error), trail)
+            else:
+                self._pool.release(process)
             return finished
         return _failed(deaths.failure, trail)
+
+    async def _keep(self, process: TaskProcess, outcome: Outcome, small: bytes | None) -> None:
+        """Admits the output to the store, and lets go of the process."""
+        try:
+            if small is None:
+                await deferToThread(self._take, process, outcome)
+            elif len(small) == outcome.size:
+                self._store.put(small, outcome.output)
+            else:
+                raise Unruly("it is not of the size that was announced")
+        except BaseException as error:
+            if isinstance(error, Unruly) and not process.alive:
+                raise CannotRun(Excuse.UNFIT, "the task's process ended with its output") from None
+            process.kill()  # and its folder goes, with the output
+            raise
+        self._pool.release(process)
+
+    def _take(self, process: TaskProcess, outcome: Outcome) -> None:
+        path = self._store.temporary()
+        try:
+            process.cell.take_output(outcome.size, path, process.tree.members)
+            self._store.admit(path, outcome.output)
+        finally:
+            path.unlink(missing_ok=True)
 
     def _lack_of_memory(self, task: TaskSpec, cause: str) -> CannotRun:
         cap = f" (the limit is {self._pool.memory // limits.MIB} MiB)" if self._pool.memory else ""
         reason = f"{task.id} ran out of memory{cap}: {cause.removesuffix(': ')}"
         return CannotRun(Excuse.MEMORY, printable(reason))
+
+
+def _without_code(order: Order) -> Order:
+    """For a process that has loaded the job already."""
+    return replace(order, job=None, spans={c.id: order.spans[c.id] for c in order.task.needs})
+
+
+def _pass_over(process: TaskProcess, _: Checkpoint) -> None:
+    process.go_on()
 
 
 def _disputes(finished: Finished, rivals: list[Outcome]) -> bool:

@@ -1,6 +1,5 @@
 """The checkpoints of one run: the one that it was given, and then its own."""
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,24 +10,29 @@ from twisted.logger import Logger
 
 from bitdew.data.names import DataChunk
 from bitdew.errors import BitdewError
-from bitdew.jobs import orders
 from bitdew.jobs.checkpoints import check_chunks
 from bitdew.jobs.orders import Order
-from bitdew.jobs.spec import Checkpoint
+from bitdew.jobs.spec import Checkpoint, TaskSpec
 from bitdew.store.disk import Store
 from bitdew.store.items import CorruptError
+from bitdew.store.spans import open_spans
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.transfers import Unavailable
-from volunteer.processes import TaskProcess
+from volunteer.task_process import TaskProcess
 
 log = Logger()
 
 
 class Trail:
     def __init__(
-        self, store: Store, resume: Checkpoint | None, saved: Callable[[Checkpoint], None]
+        self,
+        store: Store,
+        task: TaskSpec,
+        resume: Checkpoint | None,
+        saved: Callable[[Checkpoint], None],
     ) -> None:
         self._store = store
+        self._task = task
         self._latest = resume
         self._saved = saved
         self.borrowed = resume is not None  # the latest may descend from the one given
@@ -58,8 +62,9 @@ class Trail:
         """The order, told to save and to go on from the latest checkpoint."""
         try:
             chunks = self._latest.chunks if self._latest else ()
+            self._check_ownership(chunks)
             spans = {chunk.id: self._store.locate(chunk.id) for chunk in chunks}
-        except OSError:
+        except (OSError, BitdewError):
             self.forget()
             spans = {}
         return replace(order, spans=spans | order.spans, saving=True, resume=self._latest)
@@ -83,6 +88,14 @@ class Trail:
         finally:
             process.go_on()
 
+    def _check_ownership(self, chunks: tuple[DataChunk, ...]) -> None:
+        """Or a checkpoint could name another job's data, and have it shown or sent out."""
+        salt = self._task.digest() if chunks else b""
+        for chunk in chunks:
+            with open_spans(self._store.locate(chunk.id)) as stream:
+                if stream.read(len(salt)) != salt:
+                    raise BitdewError("it belongs to another task")
+
     def _copy(self, process: TaskProcess, checkpoint: Checkpoint) -> None:
         """All are copied before any is admitted, so that a full disk leaves nothing behind."""
         copies: dict[str, Path] = {}
@@ -90,10 +103,11 @@ class Trail:
             for chunk in checkpoint.chunks:
                 if not self._store.has(chunk.id):
                     copy = copies[chunk.id] = self._store.temporary()
-                    shutil.copyfile(process.home / orders.CHECKPOINT_FOLDER / chunk.id, copy)
+                    process.cell.copy_checkpoint_chunk(chunk.id, chunk.size, copy)
             if process.alive:
                 for name, copy in copies.items():
                     self._store.admit(copy, name)
+                self._check_ownership(checkpoint.chunks)
         finally:
             for copy in copies.values():
                 copy.unlink(missing_ok=True)

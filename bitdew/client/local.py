@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _STOP_SECONDS = 20
 _MAX_VOLUNTEERS = 64
+_NICENESS = "10"  # its user is waiting, so tasks give way to little but their agents
 
 
 class LocalMaster:
@@ -31,6 +32,7 @@ class LocalMaster:
         options += (f"--env={name}={value}" for name, value in env.items())
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "master", "serve", f"--temporary={home}", *options],
+            env={"BITDEW_TASK_NICENESS": _NICENESS, **os.environ},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the user's program to handle

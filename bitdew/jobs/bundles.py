@@ -1,5 +1,7 @@
 """Writes the pieces of a split back out as files."""
 
+import os
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,9 +15,8 @@ def extract(stream: BinaryIO, piece: Piece, folder: Path, name: str) -> Path:
     check_relative(name)
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
+    mode = 0o777 if piece.executable else 0o666  # a sandbox may ignore chmod
+    with open(path, "wb", opener=partial(os.open, mode=mode)) as file:
         for start in range(0, piece.length, limits.MIB):
             file.write(stream.read(min(limits.MIB, piece.length - start)))
-    if piece.executable:
-        path.chmod(0o755)
     return path

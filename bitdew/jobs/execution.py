@@ -59,18 +59,17 @@ class Execution:
     def resumed(self) -> bool:
         return bool(self._saver and self._saver.origin)
 
-    def run(self, path: Path) -> Outcome:
-        """Write the output to `path`. Trouble that is this host's own is raised instead."""
+    def run(self, file: BinaryIO) -> Outcome:
+        """Write the output to `file`. Trouble that is this host's own is raised instead."""
         task.counters, task.source = {}, None
         task._attach(Scratch(self._scratch / "task").current)
         try:
-            with path.open("wb") as file:
-                output = Writer(file)
-                if self._spec.id.stage > MAP_STAGE:
-                    self._fold(output)
-                else:
-                    self._map(output)
-                written = output.finish()
+            output = Writer(file)
+            if self._spec.id.stage > MAP_STAGE:
+                self._fold(output)
+            else:
+                self._map(output)
+            written = output.finish()
             return Outcome(written.id, written.size, _counters(), tuple(self._skipped))
         except BaseException as error:
             if is_host_trouble(error):

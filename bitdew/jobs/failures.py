@@ -8,7 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 
 HOST_TROUBLE = (ImportError, MemoryError)
-_HOST_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_HOST_ERRNOS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+}
 _FULL_DISK_BYTES = 1 << 20
 _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen importlib")
 

@@ -1,6 +1,8 @@
 """What an agent and its task processes say to each other, each message after its length."""
 
-from msgspec import Struct, msgpack
+from typing import Annotated
+
+from msgspec import Meta, Struct, msgpack
 
 from bitdew.jobs.spec import Checkpoint, JobSpec, TaskSpec
 from bitdew.store.spans import Span
@@ -27,12 +29,13 @@ class Order(Struct, array_like=True):
 
 class Answer(Struct, array_like=True):
     outcome: Outcome | None = None
-    seconds: float = 0.0
+    seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     declined: str = ""  # why this host cannot run the job, if there is no outcome
     out_of_memory: bool = False
     resumed: bool = False
     saved: Checkpoint | None = None  # not the answer yet: the process waits for GO_ON
     alike: bool = False
+    output: bytes | None = None  # if it is small; otherwise it is in OUTPUT_FILE
 
 
 def frame(message: Order | Answer) -> bytes:

@@ -1,9 +1,8 @@
 """A note of the record being mapped, in a file that outlives a crash of the process."""
 
-from pathlib import Path
 from typing import BinaryIO
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import Struct, msgpack
 
 from bitdew.jobs.orders import LENGTH_BYTES
 
@@ -22,10 +21,10 @@ def note(file: BinaryIO, suspect: Suspect | None) -> None:
     file.write(len(body).to_bytes(LENGTH_BYTES) + body)
 
 
-def noted(path: Path) -> Suspect | None:
+def noted(file: BinaryIO) -> Suspect | None:
     try:
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(LENGTH_BYTES))
-            return msgpack.decode(file.read(min(length, _MAX_BYTES)), type=Suspect)
-    except (OSError, DecodeError):
+        file.seek(0)
+        length = int.from_bytes(file.read(LENGTH_BYTES))
+        return msgpack.decode(file.read(min(length, _MAX_BYTES)), type=Suspect)
+    except (OSError, ValueError, RecursionError):
         return None

@@ -31,6 +31,7 @@ from bitdew.jobs.loading import load_job_file
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.saving import Saving
 from bitdew.jobs.spec import Checkpoint, JobSpec
+from bitdew.jobs.spool import Spool
 from bitdew.store.spans import Span, open_spans
 
 # Collections that walk millions of live pairs are wasted; cycles are still freed, only later.
@@ -74,7 +75,9 @@ class Worker:
                     notes,
                     order.crashers,
                 )
-                outcome = execution.run(self._home / orders.OUTPUT_FILE)
+                with Spool(self._home / orders.OUTPUT_FILE) as spool:
+                    outcome = execution.run(spool)
+                    small = spool.small()
         except Exception as error:
             cause = error if isinstance(error, BitdewError) else f"{type(error).__name__}: {error}"
             if isinstance(error, OSError) and not error.filename:
@@ -88,7 +91,8 @@ class Worker:
         if outcome.failed:
             failure = outcome.failure.replace(f"{self._code}{os.sep}", "")
             outcome = structs.replace(outcome, failure=failure)
-        return Answer(outcome, time.perf_counter() - began, resumed=execution.resumed)
+        seconds = time.perf_counter() - began
+        return Answer(outcome, seconds, resumed=execution.resumed, output=small)
 
     def _load(self, spec: JobSpec, spans: dict[str, Span]) -> Job:
         code = spec.code
@@ -112,7 +116,8 @@ def _listen(source: BinaryIO, inbox: SimpleQueue[bytes]) -> None:
         inbox.put(source.read(int.from_bytes(length)))
     # The agent is gone. Take along whatever the task started.
     if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)
+        with suppress(PermissionError):  # in a sandbox, its warden does
+            os.killpg(0, signal.SIGKILL)
     os._exit(0)
 
 
@@ -129,11 +134,12 @@ def _cap_memory(size: int) -> None:
 
 def main() -> None:
     if sys.platform != "win32":
-        os.setsid()
+        # Not a session: if the agent dies, the kernel wakes a suspended group only within one.
+        os.setpgid(0, 0)
     home = Path.cwd()
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    log = os.open(orders.LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    log = os.open(orders.LOG_FILE, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
     os.dup2(log, 1)
     os.dup2(log, 2)
     sys.stdout = sys.stderr  # one buffer, so that lines keep their order

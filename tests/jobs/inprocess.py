@@ -91,7 +91,8 @@ class Run:
         path = self._folder / f"output-{len(self.outcomes)}"
         with tempfile.TemporaryDirectory() as scratch:
             execution = Execution(self.job, self.plan, spec, self._spans | spans, Path(scratch))
-            outcome = execution.run(path)
+            with path.open("wb") as file:
+                outcome = execution.run(file)
         if outcome.failed:
             raise JobFailed(outcome.failure)
         self.outcomes.append(outcome)

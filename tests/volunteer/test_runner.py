@@ -1,115 +1,42 @@
 """Real task processes, through the runner."""
 
 import errno
-import shutil
 import sys
-from textwrap import dedent, indent
 
 import pytest
 import pytest_twisted
 from msgspec import msgpack
 from pytest_twisted import ensureDeferred
-from twisted.internet import reactor
 from twisted.internet.defer import Deferred
 
 from bitdew import limits
 from bitdew.data.names import DataChunk
-from bitdew.jobs import codec
-from bitdew.jobs.blocks import read_blocks
 from bitdew.jobs.checkpoints import Manifest
-from bitdew.jobs.spec import Checkpoint, Code, JobSpec, Piece, Plan, Split, TaskId, TaskSpec
-from bitdew.store.disk import Store
-from bitdew.wire.gathering import Gatherer
+from bitdew.jobs.spec import Checkpoint
 from bitdew.wire.messages import Excuse
-from bitdew.wire.transfers import Unavailable
 from certify.receipts import Outcome
-from volunteer.options import Options
-from volunteer.processes import ProcessPool
-from volunteer.runner import CannotRun, Runner
-
-SOURCE = """
-import ctypes, os, resource, signal, threading
-from pathlib import Path
-from bitdew import Job, task
-
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-def first_time(name):
-    path = Path(task.params["folder"], name)
-    return not path.exists() and not path.touch()
-
-def work(line):
-    task.count("lines")
-{body}
-    yield line, 1
-
-job = Job(map=work, skip_bad={skip_bad})
-"""
-LINES = b"a\nb\nc\nd\ne\n"
-
-
-class Host:
-    def __init__(self, folder, shared, env, memory):
-        self.store, self.shared, self.saved = Store(folder / "store"), shared, []
-        self.pool = ProcessPool(reactor, folder / "tasks", Options(1, env, memory=memory))
-        self._runner = Runner(self.store, Gatherer(self.store, self._fetch), self.pool)
-
-    async def _fetch(self, chunk):
-        if chunk.id not in self.shared.chunks:
-            raise Unavailable
-        self.store.put(self.shared.chunks[chunk.id], chunk.id)
-
-    def _note(self, checkpoint):
-        for chunk in checkpoint.chunks:
-            self.shared.put(self.store.path(chunk.id).read_bytes())
-        self.saved.append(checkpoint)
-
-    async def run(self, job, resume=None, rivals=()):
-        return await self._runner.run(job, self.shared.task, list(rivals), resume, self._note)
-
-    def keys(self, finished):
-        assert not finished.outcome.failed, finished.outcome.failure
-        span = self.store.locate(finished.outcome.output)
-        return "".join(key for keys, _ in read_blocks(span) for key in keys)
-
-
-class Hosts:
-    def __init__(self, folder):
-        self.folder, self.chunks, self.all = folder, {}, []
-        self.task = TaskSpec("job", TaskId(0, 0, 0), self._split("in.txt", LINES), ())
-
-    def put(self, content):
-        chunk = DataChunk.of(content)
-        self.chunks[chunk.id] = content
-        return chunk
-
-    def _split(self, name, content):
-        return Split((self.put(content),), (Piece(name, len(content)),))
-
-    def job(self, body, skip_bad=0, **options):
-        source = SOURCE.format(body=indent(dedent(body), "    "), skip_bad=skip_bad)
-        code = Code(self._split("job.py", source.encode()), Split(), "job.py")
-        params = codec.encode([{"folder": str(self.folder)}])
-        return JobSpec(
-            id="job", name="", code=code, params=params, plan=Plan(1), skip_bad=skip_bad, **options
-        )
-
-    def add(self, every=0, memory=None):
-        env = {"BITDEW_CHECKPOINT_SECONDS": str(every)}
-        self.all.append(Host(self.folder / f"host{len(self.all)}", self, env, memory))
-        return self.all[-1]
+from support.hosts import Hosts
+from support.sandboxes import KINDS, force
+from volunteer.runner import CannotRun
+from volunteer.sandbox.cells import Cell
 
 
 @pytest_twisted.async_yield_fixture()
 async def hosts(tmp_path):
     made = Hosts(tmp_path)
     yield made
-    for host in made.all:
-        await host.pool.close()
+    await made.close()
+
+
+@pytest.fixture(params=["none", *KINDS])
+def in_each_sandbox(request, hosts, monkeypatch):
+    hosts.sandbox = request.param != "none"
+    if hosts.sandbox:
+        force(request.param, monkeypatch)
 
 
 @ensureDeferred
-async def test_another_host_goes_on_from_a_checkpoint(hosts):
+async def test_another_host_goes_on_from_a_checkpoint(hosts, in_each_sandbox):
     job = hosts.job("""
         if not task.restore():
             print(line, end="")
@@ -147,11 +74,11 @@ async def test_repeats_save_nothing(hosts):
 
 @ensureDeferred
 async def test_a_full_store_loses_the_checkpoint_and_leaves_nothing(hosts, monkeypatch):
-    def copy(_, target):
+    def copy(cell, name, size, target):
         target.touch()
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(shutil, "copyfile", copy)
+    monkeypatch.setattr(Cell, "copy_checkpoint_chunk", copy)
     host = hosts.add()
     assert host.keys(await host.run(hosts.job(""))) == "abcde"
     assert not host.saved
@@ -159,7 +86,7 @@ async def test_a_full_store_loses_the_checkpoint_and_leaves_nothing(hosts, monke
 
 
 @ensureDeferred
-async def test_a_crashing_record_is_named(hosts):
+async def test_a_crashing_record_is_named(hosts, in_each_sandbox):
     finished = await hosts.add(60).run(hosts.job("if line == 'c': ctypes.string_at(0)"))
     assert finished.outcome.failure.startswith("map failed on in.txt, line 3: 'c'\n")
     assert "Segmentation fault" in finished.outcome.failure
@@ -230,6 +157,6 @@ async def test_a_full_disk_is_named_and_leaves_nothing(hosts):
     with pytest.raises(CannotRun) as caught:
         await host.run(hosts.job(f"raise OSError({errno.ENOSPC}, 'No space left on device')", 5))
     assert caught.value.excuse is Excuse.UNFIT
-    assert caught.value.reason == f"{process.home}: No space left on device"
+    assert caught.value.reason == f"{process.cell.home}: No space left on device"
     await gone
-    assert not process.home.exists()
+    assert not process.cell.root.exists()

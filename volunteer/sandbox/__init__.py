@@ -1,0 +1,1 @@
+"""Confines task processes. docs/sandbox.md says what is promised."""

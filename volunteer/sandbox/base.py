@@ -1,0 +1,82 @@
+"""What every kind of sandbox is given, and the kind that confines nothing."""
+
+import marshal
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from volunteer.sandbox.cells import Cell
+from volunteer.sandbox.trees import Tree
+from volunteer.sandbox.view import Runtime
+from volunteer.sandbox.warden.priority import LOWEST
+
+LIFELINE = 3
+MOST_THREADS = 512  # of all of a task's processes together
+
+# Tasks inherit nothing. These make their results the same on every host.
+_FIXED_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "USER": "bitdew",
+}
+_NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory: int | None = None
+    disk: int | None = None
+    niceness: int = LOWEST
+
+
+@dataclass(frozen=True)
+class Launch:
+    cell: Cell
+    arguments: list[str]  # of the interpreter
+    env: dict[str, str]  # the owner's additions
+    limits: Limits
+    lifeline: int = LIFELINE  # the descriptor at which a warden will find it
+
+
+class Sandbox:
+    name = "none"
+    confined = False
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def prepare(self, launch: Launch) -> Tree:
+        niceness = launch.limits.niceness
+        return Tree(self._command(launch), self._environment(launch), launch.cell.home, niceness)
+
+    def _command(self, launch: Launch) -> list[str]:
+        return [str(self.runtime.python), "-P", *launch.arguments]
+
+    def _environment(self, launch: Launch) -> dict[str, str]:
+        return {
+            **starting_environment(),
+            **_FIXED_ENVIRONMENT,
+            "PATH": os.pathsep.join([str(self.runtime.python.parent), os.defpath]),
+            "PYTHONPATH": os.pathsep.join(map(str, self.runtime.imports)),
+            "HOME": str(launch.cell.home),
+            "TMPDIR": str(launch.cell.home),
+            **launch.env,
+        }
+
+
+def starting_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ}
+
+
+def warden_command(module: str, cell: Cell, plan: dict[str, Any]) -> list[str]:
+    path = cell.root / "plan"
+    path.write_bytes(marshal.dumps(plan))
+    start = f"import sys; sys.path.append(sys.argv[2]); from {module} import main; main()"
+    # On Windows, a virtual environment's own python.exe would add a process.
+    python: str = getattr(sys, "_base_executable", sys.executable)
+    return [python, "-I", "-S", "-c", start, str(path), str(Path(__file__).absolute().parents[2])]

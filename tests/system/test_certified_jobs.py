@@ -7,6 +7,7 @@ from collections import Counter
 
 from support import EXAMPLES, ROOT, shared_data, until
 from support.cluster import BITDEW, command, pairs
+from support.sandboxes import need_any
 
 LIAR = [sys.executable, ROOT / "tests" / "support" / "liar.py"]
 
@@ -30,6 +31,8 @@ def submit_gated(cluster, start, *options):
 
 def test_books_and_logs_are_counted_exactly_although_a_volunteer_lies(cluster):
     text = shared_data("text")
+    need_any()
+    cluster.sandbox = True
     cluster.serve()
     cluster.volunteer("ada")
     cluster.volunteer("bob")

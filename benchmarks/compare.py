@@ -18,8 +18,10 @@ WORKLOADS = (*WITH_POOL, "idle", *IDEAL_SECONDS)
 Report = dict[str, Any]
 
 
-def measure(script: Path, workload: str, options: argparse.Namespace, *extra: str) -> Report:
-    command = [options.yardstick / "isolated.sh", sys.executable, script, workload]
+def measure(
+    script: Path, workload: str, options: argparse.Namespace, *extra: str, env: tuple[str, ...] = ()
+) -> Report:
+    command = [options.yardstick / "isolated.sh", "env", *env, sys.executable, script, workload]
     done = subprocess.run(
         [*command, "--data", options.data, *extra], capture_output=True, text=True, cwd=options.data
     )
@@ -59,20 +61,26 @@ def compare(workload: str, options: argparse.Namespace) -> str:
     return line
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str | None, repeat: int) -> argparse.Namespace:
+    """Also makes the inputs, if they are missing."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument(
         "--data", type=Path, required=True, help="where the inputs are made and kept"
     )
     parser.add_argument("--yardstick", type=Path, default=PEER.parents[2] / "shared" / "yardstick")
-    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--repeat", type=int, default=repeat)
     parser.add_argument("--vote", action="store_true", help="run on untrusted hosts, with voting")
     options = parser.parse_args()
     options.data, options.yardstick = options.data.resolve(), options.yardstick.resolve()
     if not (options.data / "lines.txt").exists():
         subprocess.run([sys.executable, options.yardstick / "inputs.py", options.data], check=True)
     print(f"{os.cpu_count()} cores, median of {options.repeat}")
+    return options
+
+
+def main() -> None:
+    options = parse_options(__doc__, repeat=3)
     for workload in options.workloads or WORKLOADS:
         print(f"{workload:17}{compare(workload, options)}", flush=True)
 

@@ -22,6 +22,9 @@ AGENT = (
     'BITDEW_VOLUNTEER_HOME="$1" exec "$0" -m volunteer run --invite "$(cat "$1.invite")" '
     '--slots 1 --always --env "YARDSTICK_SLOWDOWN=$YARDSTICK_SLOWDOWN"'
 )
+# Set by `sandbox.py`, to "off" or "on". A private grid has no sandbox, so then a master is served.
+SANDBOX = os.environ.get("BENCHMARK_SANDBOX")
+CONFINEMENT = ["--no-sandbox"] if SANDBOX == "off" else []
 
 
 def count_text(text: str) -> Iterable[tuple[str, int]]:
@@ -44,24 +47,34 @@ class Bitdew(harness.Peer):
     """With --alt, the hosts are strangers, and every task is voted on."""
 
     def start_local(self) -> None:
-        self.grid = Grid.local(volunteers=harness.SLOTS) if self.alt else Grid.local(harness.SLOTS)
+        if SANDBOX:
+            self.serve(harness.SLOTS)
+        elif self.alt:
+            self.grid = Grid.local(volunteers=harness.SLOTS)
+        else:
+            self.grid = Grid.local(harness.SLOTS)
 
-    def start_coordinator(self) -> list[str]:
+    def serve(self, slots: int) -> None:
         os.environ["BITDEW_HOME"] = str(self.scratch / "master")
-        subprocess.Popen([*BITDEW, "serve", "--listen", "127.0.0.1:0", "--slots", "0"])
+        subprocess.Popen(
+            [*BITDEW, "serve", "--listen", "127.0.0.1:0", f"--slots={slots}", *CONFINEMENT]
+        )
         for _ in range(600):
             try:
                 self.grid = Grid()
                 break
             except BitdewError:
                 time.sleep(0.05)
+
+    def start_coordinator(self) -> list[str]:
+        self.serve(0)
         pin = homes.current_login().pin
         for number in range(100):
             request = InviteRequest(f"desk{number}", trusted=not self.alt)
             invited = self.grid.api.call("POST", "/invites", Invited, request)
             invite = Invite(invited.address, pin, invited.secret)
             (self.scratch / f"desk{number}.invite").write_text(str(invite))
-        return ["sh", "-c", AGENT, sys.executable, "{dir}"]
+        return ["sh", "-c", " ".join([AGENT, *CONFINEMENT]), sys.executable, "{dir}"]
 
     def worker_count(self) -> int:
         return sum(host.state == "online" for host in self.grid.hosts())

@@ -1,5 +1,6 @@
 """Maps that save and resume, in this process."""
 
+import io
 import random
 import tempfile
 from collections import Counter
@@ -63,7 +64,7 @@ class Map:
             plan = Plan(1, 3 * self.job.shuffles)
             where = Saving(home / "shelf", announce, resume) if save else None
             execution = Execution(self.job, plan, self.spec, self.spans, home, where)
-            outcome = execution.run(home / "output")
+            outcome = execution.run(io.BytesIO())
         self.resumed = execution.resumed
         assert not outcome.failed, outcome.failure
         return outcome

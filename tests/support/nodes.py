@@ -107,7 +107,7 @@ class Desk:
         job = self.cluster.job_file(
             """
             import bitdew, os
-            job = Job(map=lambda _: [(bitdew.__file__, dict(os.environ))])
+            job = Job(map=lambda _: [(os.path.realpath(bitdew.__file__), dict(os.environ))])
             """
         )
         (pair,) = pairs(self.cluster.bitdew("submit", job, "--range", 1))

@@ -84,5 +84,6 @@ def main() -> None:
     created = (HANDLE * 4)()  # room for a PROCESS_INFORMATION, which starts with the process
     where = plan["home"], byref(startup), created
     check(_kernel.CreateProcessW(None, line, None, None, True, flags, env, *where))
-    _winapi.WaitForSingleObject(created[0], _winapi.INFINITE)
-    _kernel.ExitProcess(DWORD(_winapi.GetExitCodeProcess(created[0])))
+    process = created[0] or 0
+    _winapi.WaitForSingleObject(process, _winapi.INFINITE)
+    _kernel.ExitProcess(DWORD(_winapi.GetExitCodeProcess(process)))

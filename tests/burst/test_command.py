@@ -80,9 +80,13 @@ def test_a_command_that_hangs_is_ended_with_its_children(commands, tmp_path):
 
 def test_the_boot_file_is_private_and_does_not_stay(commands, tmp_path):
     start = 'stat -c "%a %n" "$BITDEW_BOOT_FILE" >seen; head -n 1 "$BITDEW_BOOT_FILE" >>seen'
-    commands(start=start).start(launch_to_nowhere())
+    provider = commands(start=start, list="true")
+    provider.start(launch_to_nowhere())
     mode, path, heading = (tmp_path / "seen").read_text().split()
     assert (mode, heading) == ("600", "#cloud-config")
+    provider.list()
+    os.utime(path, (0, 0))
+    provider.list()
     assert not (tmp_path / path).exists()
 
 
@@ -96,6 +100,6 @@ def test_the_examples_hand_their_tool_the_name_and_the_boot_file(tmp_path, monke
     connect(example, GRID, tmp_path).start(launch_to_nowhere())
     calls = (tmp_path / "calls").read_text()
     assert f" {label_prefix(GRID, name)}n1" in calls
-    assert "/bitdew-boot-" in calls
+    assert "/n1.boot" in calls
     for command in example.keys.list_, example.keys.stop:
         subprocess.run(["bash", "-n", "-c", command], check=True)

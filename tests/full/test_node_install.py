@@ -54,7 +54,7 @@ def test_a_node_has_the_masters_versions_and_the_sites_packages(desk, installed,
     if not libraries_fit:
         zipfile.ZipFile(desk.cluster.home / "nodes" / "libraries.zip", "w").close()
     _, launch = start(desk, installed, packages=["six"])
-    until(lambda: desk.online(launch), 300)
+    until(lambda: desk.online(launch), 150)
     job = desk.cluster.job_file(
         """
         import six
@@ -71,6 +71,6 @@ def test_a_node_has_the_masters_versions_and_the_sites_packages(desk, installed,
 
 def test_a_package_that_pip_cannot_find_ends_the_node_and_is_named(desk, installed):
     provider, launch = start(desk, installed, packages=["not-in-the-wheelhouse"])
-    until(lambda: standing(provider, launch.name) == "gone", 300)
+    until(lambda: standing(provider, launch.name) == "gone", 150)
     assert "not-in-the-wheelhouse" in desk.cluster.master.said()
     assert "`packages`" in desk.cluster.master.said()

@@ -1,11 +1,13 @@
 """The operator's own commands, run by bash. Values reach them as variables, never as syntax."""
 
+import contextlib
 import os
 import re
-import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from bitdew.wire.credentials import write_private
 from master.burst import boot
 from master.burst.config import SiteConfig
 from master.burst.keys import CommandKeys
@@ -33,6 +35,7 @@ class Provider:
         assert isinstance(config.keys, CommandKeys)
         self._config, self._keys = config, config.keys
         self._prefix = label_prefix(grid, config.site.name)
+        self._folder = folder
         self._label = re.compile(rf"{self._prefix}([a-z0-9-]+)")
 
     def start(self, launch: Launch) -> None:
@@ -41,27 +44,35 @@ class Provider:
             script = boot.shell_script(self._config, launch, label)
         else:
             script = boot.cloud_config(self._config, launch)
+        path = self._folder.absolute() / f"{launch.name}.boot"
         try:
-            with tempfile.NamedTemporaryFile("w", prefix="bitdew-boot-") as file:
-                file.write(script)
-                file.flush()
-                self._run(
-                    "start",
-                    self._keys.start,
-                    BITDEW_NAME=label,
-                    BITDEW_BOOT_FILE=file.name,
-                    BITDEW_LIMIT_SECONDS=str(boot.limit_seconds(self._config, launch) or ""),
-                )
+            write_private(path, script.encode())
         except OSError as error:
-            raise ProviderError(Trouble.UNKNOWN, f"the boot file: {error}") from None
+            raise ProviderError(Trouble.CONFIG, f"cannot write the boot file: {error}") from None
+        self._run(
+            "start",
+            self._keys.start,
+            BITDEW_NAME=label,
+            BITDEW_BOOT_FILE=str(path),
+            BITDEW_LIMIT_SECONDS=str(boot.limit_seconds(self._config, launch) or ""),
+        )
 
     def list(self) -> dict[str, Listed]:
+        self._drop_old_boot_files()
         return by_name(self._nodes(self._run("list", self._keys.list_)))
 
     def stop(self, name: str) -> None:
         node = self.list().get(name)
         if node and node.presence is not Presence.GONE:
             self._run("stop", self._keys.stop, BITDEW_NAME=node.id)
+
+    def _drop_old_boot_files(self) -> None:
+        """Not as `start` returns: it may have left the reading to a background process."""
+        oldest = time.time() - self._keys.timeout_seconds - self._keys.listing_seconds
+        for path in self._folder.glob("*.boot"):
+            with contextlib.suppress(OSError):
+                if path.stat().st_mtime < oldest:
+                    path.unlink()
 
     def _nodes(self, listing: str) -> Iterator[tuple[str, Listed]]:
         """A name of ours is never overlooked, wherever on its line: that would count it as gone."""

@@ -39,15 +39,26 @@ def test_a_slurm_job_has_a_time_limit_and_none_of_the_masters_variables(slurm, d
     assert not any("AWS_SECRET_ACCESS_KEY" in p.environ() for p in node_processes(desk.scratch))
 
 
-def test_a_queued_slurm_job_says_why_and_is_cancelled_through_ssh(slurm, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("keys", "reason", "presence"),
+    [
+        ({"partition": "brief"}, "lifetime_seconds", Presence.STOPPING),
+        ({"slots": 65}, "slots", Presence.STOPPING),
+        ({"sbatch_options": ["--hold"]}, "JobHeld", Presence.PENDING),
+    ],
+)
+def test_a_slurm_job_that_waits_says_why_and_is_cancelled_through_ssh(
+    slurm, tmp_path, monkeypatch, keys, reason, presence
+):
     (tmp_path / "ssh").write_text('#!/bin/sh\n[ "$3" = login ] && exec sh -c "$4"\n')
     (tmp_path / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    keys = {"partition": "brief", "ssh": ["login"], "sbatch_options": ["--comment=it's; $(text)"]}
+    options = [*keys.get("sbatch_options", []), "--comment=it's; $(text)"]
+    keys = keys | {"ssh": ["login"], "sbatch_options": options}
     provider = connect(site("slurm", **keys), GRID, tmp_path)
     provider.start(launch_to_nowhere())
-    until(lambda: "PartitionTimeLimit" in provider.list()["n1"].reason)
-    assert standing(provider, "n1") is Presence.PENDING
+    until(lambda: reason in provider.list()["n1"].reason)
+    assert standing(provider, "n1") is presence
     assert subprocess.check_output(["squeue", "-ho%k"]) == b"it's; $(text)\n"
     provider.stop("n1")
     assert provider.list()["n1"].presence is Presence.GONE

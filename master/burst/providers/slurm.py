@@ -25,6 +25,11 @@ _PRESENCE = {
     }.items()
     for state in states.split()
 }
+# By default Slurm accepts a job that its partition can never run, and lets it wait for ever.
+_HOPELESS = {
+    "PartitionTimeLimit": "lower the site's lifetime_seconds",
+    "PartitionConfig": "see the site's slots and sbatch_options",
+}
 _TROUBLES = {
     r"timed out|unable to contact|connection|zero bytes": Trouble.UNKNOWN,
     r"violates accounting|Max\w*Limit|Grp\w*Limit": Trouble.QUOTA,
@@ -64,8 +69,11 @@ class Provider:
         options = ["--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%r|%j"]
         row = re.compile(rf"^(\S+)\|(\w+)\|(.*)\|{self._prefix}(\S+)$", re.MULTILINE)
         for number, state, reason, name in row.findall(self._run(["squeue", *options])):
+            presence = _PRESENCE.get(state, Presence.STOPPING)
             why = state if reason == "None" else f"{state}: {reason}"
-            yield name, Listed(number, _PRESENCE.get(state, Presence.STOPPING), why)
+            if presence is Presence.PENDING and reason in _HOPELESS:
+                presence, why = Presence.STOPPING, f"{reason}: {_HOPELESS[reason]}"
+            yield name, Listed(number, presence, why)
 
     def _run(self, command: Sequence[str], given: str = "") -> str:
         what = command[0]

@@ -90,6 +90,7 @@ class SlurmKeys(SiteKeys, frozen=True, kw_only=True):
     account: Text | None = None
     sbatch_options: list[Text] = []
     ssh: list[Text] = []
+    stop_seconds: Seconds = Seconds(40)  # Slurm itself waits 30 after SIGTERM
     lifetime_seconds: Seconds | None = Seconds(4 * 3600)
 
 

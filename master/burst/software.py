@@ -52,7 +52,7 @@ def libraries() -> bytes:
             for found in dependencies().values()
             for file in found.files or []
             # direct_url.json may hold the login of a private index.
-            if not {"..", "__pycache__", "direct_url.json"} & set(file.parts)
+            if not {"..", "__pycache__", "test", "tests", "direct_url.json"} & set(file.parts)
         }
         for file, path in files.items():
             if path.is_file() and not file.is_absolute():

@@ -36,7 +36,7 @@ def ended(desk, provider, launch):
     """What the node said, once it has gone and left nothing."""
     until(lambda: standing(provider, launch.name) is Presence.GONE)
     until(lambda: not node_processes(desk.scratch))
-    assert not list(desk.scratch.iterdir())
+    until(lambda: not list(desk.scratch.iterdir()))
     return (desk.cluster.home / "nodes" / "here" / f"{launch.name}.log").read_text()
 
 

@@ -66,7 +66,7 @@ def meets_the_deadline(cluster, **sites):
     print(f"{status.seconds:.0f} s of {DEADLINE}: {report}")
     assert 0 < report["spent"] <= 5
     assert not node_processes(cluster.folder / "scratch")
-    assert not list((cluster.folder / "scratch").iterdir())
+    until(lambda: not list((cluster.folder / "scratch").iterdir()))
     assert sum(host["state"] == "online" for host in cluster.json("hosts")) == VOLUNTEERS
     return {node["site"] for node in report["nodes"]}
 

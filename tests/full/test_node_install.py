@@ -57,7 +57,6 @@ def test_a_node_has_the_masters_versions_and_the_sites_packages(desk, installed,
     until(lambda: desk.online(launch), 150)
     job = desk.cluster.job_file(
         """
-        import six
         from importlib.metadata import distributions
         job = Job(map=lambda _: [(each.name.lower(), each.version) for each in distributions()])
         """
@@ -65,6 +64,7 @@ def test_a_node_has_the_masters_versions_and_the_sites_packages(desk, installed,
     found = dict(reversed(pairs(desk.cluster.bitdew("submit", job, "--range", 1))))
     listing = command([installed[0], "-I", "-m", "pip", "list", "--format=json"])
     masters = {each["name"].lower(): each["version"] for each in json.loads(listing.stdout)}
+    assert "six" in found
     for name in "bitdew", "click", "cryptography", "msgspec", "twisted":
         assert found[name] == masters[name]
 

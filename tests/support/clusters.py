@@ -68,7 +68,7 @@ def slurm(loopback, tmp_path, monkeypatch):
         return up and b"idle\n" in subprocess.run(["sinfo", "-ho%t"], capture_output=True).stdout
 
     with server(["env", "-C", folder, "sh", "-c", _SLURM_START], folder / "log", idle):
-        yield PLAIN_PYTHON
+        yield PLAIN_PYTHON | {"stop_seconds": 40}
 
 
 @pytest.fixture

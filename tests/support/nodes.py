@@ -161,7 +161,7 @@ def keeps_the_contract(desk, kind, **keys):
     until(lambda: standing(restarted, launch.name) is Presence.GONE)
     restarted.stop(launch.name)
     until(lambda: not node_processes(keys.get("scratch", desk.scratch)))
-    assert not list(desk.scratch.iterdir())
+    until(lambda: not list(desk.scratch.iterdir()))
     assert not desk.online(launch)
     for connected in *strangers, restarted:
         getattr(connected, "close", lambda: None)()

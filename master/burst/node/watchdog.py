@@ -10,7 +10,6 @@ import hashlib
 import http.client
 import json
 import os
-import shutil
 import signal
 import ssl
 import struct
@@ -94,7 +93,7 @@ class Watchdog:
 
     def __init__(self, node: Any, folder: Path) -> None:
         self.node, self.folder = node, folder
-        self.heard = now()
+        self.heard = self.working = now()
         self.paid_until = (0 if node["from_boot"] else self.heard) + node["lease"]
         self.limit = self.heard + (node["limit"] or float("inf"))
         self.grace = node["stop"] * 2 / 3
@@ -116,6 +115,7 @@ class Watchdog:
                 self.child = self.spawn()
                 relaying = background(self.relay)
             time.sleep(0.1)
+            self.working = now()
         reason, failed = self.reason(), self.child and self.child.poll() and not self.order
         background(lambda: say(f"bitdew node {self.node['name']} ends: {reason}")).join(0.5)
         if self.child:
@@ -197,12 +197,18 @@ class Watchdog:
         with contextlib.suppress(*FAILURES):
             ask(self.node, "failure", words)
 
+    def clean_up(self) -> None:
+        """The data goes first, and a slow disk does not keep the node past its lease."""
+        folders = [str(self.folder / "agent"), str(self.folder)]
+        remover = subprocess.Popen(["rm", "-rf", "--", *folders], stdin=subprocess.DEVNULL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            remover.wait(max(0.2, self.working + self.node["stop"] * 0.8 - now()))
+
 
 def main(node: Any) -> None:
     scratch = node["scratch"] and os.path.expandvars(node["scratch"])
-    folder = Path(tempfile.mkdtemp(prefix="bitdew-node-", dir=scratch))
+    watchdog = Watchdog(node, Path(tempfile.mkdtemp(prefix="bitdew-node-", dir=scratch)).resolve())
     try:
-        status = Watchdog(node, folder).run()
+        sys.exit(watchdog.run())
     finally:
-        shutil.rmtree(str(folder), ignore_errors=True)
-    sys.exit(status)
+        watchdog.clean_up()

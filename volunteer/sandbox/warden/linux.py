@@ -62,7 +62,8 @@ def confine(plan: "dict[str, Any]") -> None:
     # Root owns the device files that bubblewrap shares with the host.
     filters = seccomp.filters(metadata=os.geteuid() != 0, only_signal_self=False)
     for one, descriptor in zip(filters, FILTER_DESCRIPTORS, strict=True):
-        os.dup2(os.memfd_create("filter"), descriptor)
+        # Not os.memfd_create, which a Python built for old systems lacks.
+        os.dup2(_call("syscall", seccomp.number("memfd_create"), b"filter", 0), descriptor)
         one.export(descriptor)
         os.lseek(descriptor, 0, os.SEEK_SET)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from bitdew import Job
 from support import until
 from support.cluster import VOLUNTEER
 from support.desktops import private_bus, running, serve_logind, session
@@ -134,6 +135,25 @@ def test_keys_or_a_hung_desktop_suspend_a_task_and_it_goes_on(cluster, stack, en
     server.terminate()  # logging out does not take the agent along
     server.wait()
     end(cluster, handle)
+
+
+def test_keys_suspend_a_task_in_its_sandbox(cluster, stack, env):
+    def spin(n):
+        while time.process_time() < 4:
+            pass
+        yield n, n
+
+    def spinning():
+        return [process for process in agent.family()[1:] if process.cpu_times().user > 0.8]
+
+    _, key = x11(stack, env)
+    cluster.serve(slots=0)
+    cluster.sandbox = True
+    agent = cluster.volunteer("ada", *POLICY, trusted=True, always=False, env=env)
+    handle = cluster.grid.submit(Job(spin), range(1))
+    interrupt(cluster, agent, until(spinning)[0], key, env)
+    assert list(handle.result(120)) == [(0, 0)] and handle.status().runs == 1
+    assert status(agent).sandbox in ("bubblewrap", "landlock")
 
 
 def test_an_agent_finds_a_desktop_that_starts_after_it(cluster, stack, env):

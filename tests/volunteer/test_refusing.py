@@ -9,6 +9,7 @@ from support import ROOT, until
 from support.cluster import VOLUNTEER, command
 from support.owner import status
 from support.raw_peer import RawPeer
+from volunteer.sandbox import choosing
 
 TAMPERING = [sys.executable, ROOT / "tests" / "support" / "tampering.py"]
 
@@ -32,6 +33,14 @@ def test_unsigned_or_altered_code_is_refused(cluster, fault, complaint):
     cluster.detach(job, "--range", 1)
     until(lambda: complaint in ada.said())
     assert not list(cluster.folder.glob("ran-*"))
+
+
+def test_an_agent_without_a_sandbox_is_not_to_be_restarted(cluster):
+    cluster.serve(slots=0)
+    cluster.join(cluster.invite("ada"), "ada")
+    env = {"BITDEW_VOLUNTEER_HOME": str(cluster.folder / "ada"), choosing.VARIABLE: "cardboard"}
+    assert command([*VOLUNTEER, "run"], env=env, check=False).returncode == 78
+    assert b"cardboard" in command([*VOLUNTEER, "status"], env=env).stdout
 
 
 def test_a_hello_of_another_version_is_answered_whatever_else_it_holds(cluster):

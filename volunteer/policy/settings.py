@@ -186,7 +186,7 @@ SETTINGS = {
         "25%",
         _disk,
         'a size such as "20GB", a share of the disk such as "25%", or "unlimited"',
-        "The most for stored data and tasks' files. With 0, the machine keeps no data but computes.",
+        "The most for stored data and tasks' files. With 0, the machine only computes.",
     ),
     "upload": Setting("unlimited", _rate, _RATE, "How fast to send data."),
     "download": Setting("unlimited", _rate, _RATE, "How fast to fetch data."),

@@ -96,6 +96,7 @@ def mixed(wine, tmp_path_factory):
             wine.volunteer(home, "join", cluster.invite("wendy"))
             argv = wine.argv("run", "--slots", "1", "--always", "--no-sandbox")
             agent = cluster.start(argv, home, wine.environment(home))
+            until(lambda: agent.said() or agent.process.poll() is not None, 300)
             until(lambda: online(cluster) == 2 or agent.process.poll() is not None)
             assert agent.process.poll() is None, agent.said()
             yield cluster

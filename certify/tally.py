@@ -25,8 +25,9 @@ class Vote(Struct, frozen=True, array_like=True, gc=False):
     platform: int = 0  # the same for hosts that should round alike
     seconds: float = 0.0
 
-    def accepts(self, verdict: Hashable) -> bool:
-        return self.outcome.verdict == verdict or any(o.verdict == verdict for o in self.alike)
+    @property
+    def accepted(self) -> set[Hashable]:
+        return {outcome.verdict for outcome in (self.outcome, *self.alike)}
 
 
 class Standing(NamedTuple):
@@ -36,11 +37,12 @@ class Standing(NamedTuple):
 
 
 class Tally:
-    __slots__ = ("comparisons", "votes")
+    __slots__ = ("_camps", "comparisons", "votes")
 
     def __init__(self) -> None:
         self.votes: list[Vote] = []
         self.comparisons: tuple[Vote, ...] = ()
+        self._camps: tuple[int, dict[Hashable, list[Vote]]] | None = None  # at that quorum
 
     @property
     def owners(self) -> set[str]:
@@ -64,6 +66,7 @@ class Tally:
         return True
 
     def add(self, vote: Vote) -> None:
+        self._camps = None
         if vote.computed:
             self.votes.append(vote)
         else:
@@ -74,10 +77,16 @@ class Tally:
         if owner not in self.owners:
             return False
         votes, self.votes, self.comparisons = [*self.votes, *self.comparisons], [], ()
+        self._camps = None
         for vote in votes:
             if owner not in (vote.owner, *vote.partners) or (vote.trusted and not even_trusted):
                 self.add(vote)
         return len(self.votes) + len(self.comparisons) < len(votes)
+
+    def spent(self, quorum: int) -> set[str]:
+        """Owners who have nothing to add. One who only compared may do so again, or compute."""
+        votes = self.votes + (self._up_to_date() if self.worth_comparing(quorum) else [])
+        return {owner for vote in votes for owner in (vote.owner, *vote.partners)}
 
     def disputed(self, quorum: int) -> bool:
         """Whether results differ, and have not been found alike."""
@@ -96,7 +105,7 @@ class Tally:
         if ruling := self.ruling:
             # On a match the first result stands, and with it what was built on it.
             return Standing(
-                next(v.outcome for v in self.votes if ruling.accepts(v.outcome.verdict))
+                next(v.outcome for v in self.votes if v.outcome.verdict in ruling.accepted)
             )
         if self.unanimous:
             outcome, support, opposition = self.votes[0].outcome, self._weight(self.votes), None
@@ -108,16 +117,13 @@ class Tally:
         if support >= needed:
             return Standing(outcome)
         if opposition is not None and self.worth_comparing(quorum):
-            return Standing(None, max(1, quorum - 1 - len(self.comparisons)))
+            return Standing(None, max(1, quorum - 1 - len(self._up_to_date())))
         return Standing(None, needed - support)
 
     def supporters(self, outcome: Outcome, quorum: int) -> list[Vote]:
-        verdict = outcome.verdict
-        return [
-            vote
-            for vote in self.votes
-            if vote.accepts(verdict) or self._vouched(verdict, vote.outcome.verdict, quorum)
-        ]
+        if self._camps is None or self._camps[0] != quorum:
+            self._camps = quorum, self._find_camps(quorum)
+        return self._camps[1][outcome.verdict]
 
     def dissenters(self, winner: Outcome, quorum: int) -> list[Vote]:
         if self.unanimous:
@@ -130,25 +136,39 @@ class Tally:
         witnesses = [
             other
             for other in self.votes
-            if other.accepts(winner.verdict) and vote.outcome in other.unlike
+            if winner.verdict in other.accepted and vote.outcome in other.unlike
         ]
         return len(witnesses) >= _WITNESSES or any(witness.trusted for witness in witnesses)
 
-    def _vouched(self, one: Hashable, other: Hashable, quorum: int) -> bool:
-        """A stranger's word that two results are alike is worth no more than a check of theirs."""
-        vouchers = [
-            vote
-            for vote in (*self.votes, *self.comparisons)
-            if (vote.trusted or vote.drawn) and vote.accepts(one) and vote.accepts(other)
-        ]
-        if any(vote.trusted for vote in vouchers):
-            return True
-        denied = any(
-            vote.accepts(ours) and any(rival.verdict == theirs for rival in vote.unlike)
-            for vote in self.votes
-            for ours, theirs in ((one, other), (other, one))
-        )
-        return not denied and len({vote.owner for vote in vouchers}) >= max(1, quorum - 1)
+    def _up_to_date(self) -> list[Vote]:
+        verdicts = {vote.outcome.verdict for vote in self.votes}
+        return [vote for vote in self.comparisons if verdicts <= vote.accepted]
+
+    def _find_camps(self, quorum: int) -> dict[Hashable, list[Vote]]:
+        """For each result, the votes that are for it or for one that is alike."""
+        voters = [(vote, vote.accepted) for vote in self.votes]
+        judges = [(v, v.accepted) for v in (*self.votes, *self.comparisons) if v.trusted or v.drawn]
+        denied = {
+            frozenset((ours, rival.verdict))
+            for vote, accepted in voters
+            for ours in accepted
+            for rival in vote.unlike
+        }
+
+        def vouched(pair: frozenset[Hashable]) -> bool:
+            # A stranger's word that two results are alike is worth no more than a check of theirs.
+            vouchers = [vote for vote, accepted in judges if pair <= accepted]
+            enough = len({vote.owner for vote in vouchers}) >= max(1, quorum - 1)
+            return any(vote.trusted for vote in vouchers) or (enough and pair not in denied)
+
+        return {
+            verdict: [
+                vote
+                for vote, accepted in voters
+                if verdict in accepted or vouched(frozenset((verdict, vote.outcome.verdict)))
+            ]
+            for verdict in {vote.outcome.verdict for vote in self.votes}
+        }
 
     def _leader(self, quorum: int) -> tuple[Outcome, int, int | None]:
         """The earliest best result, its support, and that of its strongest rival if it has one."""

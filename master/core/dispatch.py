@@ -214,7 +214,7 @@ class Dispatcher:
             run.head_start, run.work_done = save.seconds, save.work
             run.partners = () if host.trusted else tuple(sorted({host.owner, *save.authors}))
         # Once owners have committed to different results, a further one has to compare them.
-        votes = tally.votes if host.trusted or (drawn and tally.disputed(quorum)) else []
+        votes = tally.votes if host.trusted or (drawn and not tally.unanimous) else []
         rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
         run.rivals, run.compares = rivals, bool(rivals) and tally.worth_comparing(quorum)
         run.needs += tuple(DataChunk(rival.output, rival.size) for rival in rivals)

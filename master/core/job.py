@@ -220,7 +220,7 @@ class RunningJob:
             self._around.cancel(run)
 
     def barred_from_checking(self, task: Task) -> set[str]:
-        owners = {*task.tally.owners, *(run.host.owner for run in task.runs)}
+        owners = task.tally.spent(self.record.quorum) | {run.host.owner for run in task.runs}
         if task.too_big_for:
             owners |= {
                 o for o, hosts in self.crew.voters.items() if not any(map(task.suits, hosts))
@@ -294,7 +294,7 @@ class RunningJob:
 
     def _note_agreement(self, task: Task, check: Vote) -> None:
         first = task.tally.votes[0] if len(task.tally.votes) == 1 else None
-        if first and first.owner != check.owner and check.accepts(first.outcome.verdict):
+        if first and first.owner != check.owner and first.outcome.verdict in check.accepted:
             self._around.reputations[first.owner].clean += 1
             self._around.reputations[check.owner].clean += 1
 

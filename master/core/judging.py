@@ -30,9 +30,9 @@ def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
 
 
 def _may_be_honest(job: "RunningJob", tally: Tally, vote: Vote, winner: Outcome) -> bool:
-    """Rounding can flip a ranking, and a host that has left cannot have its result compared."""
+    """Rounding can flip a ranking, and a result that could not be fetched was never compared."""
     right = tally.supporters(winner, job.record.quorum)
-    gone = vote.owner not in job.crew.voters and not job.is_held(vote.outcome.output)
+    gone = not job.is_held(vote.outcome.output)
     return gone or all(other.platform != vote.platform for other in right)
 
 

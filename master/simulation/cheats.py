@@ -1,4 +1,7 @@
-"""Ways to cheat. The cheaters share all that they know, and are even told which runs are checks."""
+"""Ways to cheat. The cheaters share what they know, and confirm each other's lies.
+
+A host is not told whether its run is a check. SPARING and ONCE are played as if it could tell.
+"""
 
 from collections import Counter
 from enum import StrEnum
@@ -17,6 +20,7 @@ class Cheat(StrEnum):
     ALONE = "alone"  # each tells a lie of their own
     ALWAYS = "always"
     SOMETIMES = "sometimes"
+    SPARING = "sparing"  # the same, but never in a check, where a lie could gain nothing
     LATER = "later"  # after earning trust
     ONCE = "once"  # half of them do; the rest only confirm
     COPY = "copy"  # claim, at once, a digest that an honest host reported
@@ -34,6 +38,7 @@ class Coalition:
         self.members = set(members)
         self._rng = rng
         self._lied_about: set[bytes] = set()
+        self._runs: Counter[str] = Counter()
         self._first_runs: Counter[str] = Counter()
         self._moment = {owner: rng.randint(1, max(1, tasks_each)) for owner in members[::2]}
 
@@ -57,14 +62,17 @@ class Coalition:
         return _LIE if digest in self._lied_about else b""
 
     def _starts_a_lie(self, owner: str, task: TaskSpec, *, first: bool) -> bool:
+        self._runs[owner] += 1
         self._first_runs[owner] += first
         match self.cheat:
             case Cheat.ALWAYS | Cheat.MANY_HOSTS | Cheat.STALL | Cheat.COPY:
                 return True
             case Cheat.SOMETIMES:
+                return self._rng.random() < _SOMETIMES
+            case Cheat.SPARING:
                 return first and self._rng.random() < _SOMETIMES
             case Cheat.LATER:
-                return first and self._first_runs[owner] > _HONEST_AT_FIRST
+                return self._runs[owner] > _HONEST_AT_FIRST
             case Cheat.ONCE:
                 return first and self._first_runs[owner] == self._moment.get(owner)
             case Cheat.DROP_INPUT:

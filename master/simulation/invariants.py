@@ -29,7 +29,9 @@ def check_assignment(scheduler: Scheduler, host: Host, assign: Assign) -> None:
     require(not told or (run.drawn and not task.tally.unanimous), "only a dispute is shown")
     if run.drawn:
         require(task.tally.votes, "a check comes after the first receipt")
-        require(host.owner not in task.tally.owners, "a checker is another owner")
+        require(
+            all(vote.owner != host.owner for vote in task.tally.votes), "a checker is another owner"
+        )
     if run.drawn or host.trusted:
         require({*run.partners} <= {host.owner}, "a check never rests on a stranger's checkpoint")
 

@@ -72,3 +72,40 @@ def test_a_receipt_opens_only_unchanged_and_under_its_key():
     for forged, key in forgeries:
         with pytest.raises(ForgedError):
             forged.open(key)
+
+
+NEARLY = Outcome("a, in other last bits", 1)
+
+
+def comparison(owner, trusted=False):
+    return Vote(owner, trusted, not trusted, RIGHT, alike=(NEARLY,), computed=False)
+
+
+def test_a_comparison_joins_two_results_but_adds_no_vote():
+    votes = tally(("a", RIGHT, "first"), ("b", NEARLY, "drawn"))
+    assert votes.worth_comparing(2)
+    votes.add(comparison("master", trusted=True))
+    assert votes.standing(2, arbiter=True).winner == RIGHT and not votes.disputed(2)
+    assert votes.standing(3, arbiter=True) == Standing(None, 1)
+
+
+def test_one_stranger_cannot_talk_a_higher_quorum_into_agreement():
+    votes = tally(("a", RIGHT, "first"), ("b", NEARLY, "drawn"), ("c", NEARLY, "drawn"))
+    votes.add(comparison("d"))
+    assert votes.standing(3, arbiter=False) == Standing(None, 1)
+    votes.add(comparison("e"))
+    assert votes.standing(3, arbiter=False).winner == RIGHT
+
+
+def test_a_strangers_comparison_gives_way_to_a_run_that_found_a_difference():
+    votes = tally(("a", RIGHT, "first"), ("b", NEARLY, "drawn"))
+    votes.add(comparison("c"))
+    votes.add(Vote("d", False, True, NEARLY, unlike=(RIGHT,)))
+    assert votes.standing(2, arbiter=False).winner is None
+
+
+def test_nobody_is_refuted_by_a_run_that_did_not_compare():
+    votes = tally(("a", NEARLY, "first"), ("master", RIGHT, "trusted"))
+    assert not votes.refutes(votes.votes[0], RIGHT)
+    votes.add(Vote("master", True, False, RIGHT, unlike=(NEARLY,)))
+    assert votes.refutes(votes.votes[0], RIGHT)

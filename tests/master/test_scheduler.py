@@ -9,16 +9,7 @@ from bitdew.wire.messages import Excuse
 from certify.receipts import Claim, Outcome
 from master.core.hosts import MASTER
 from master.core.scheduler import FalseClaim
-from support.model import Model, truth
-
-
-def pool(*owners, arbiter=True, seed=0):
-    model = Model(seed)
-    if arbiter:
-        model.host("own", MASTER, trusted=True, own=True, reserved=True)
-    for number, owner in enumerate(owners):
-        model.host(f"{owner}{number}", owner)
-    return model
+from support.model import Model, pool, truth
 
 
 def test_an_honest_pool_runs_each_task_on_two_owners():

@@ -5,6 +5,7 @@ import pytest
 from bitdew.jobs.spec import Certify
 from master.core.job import RunningJob
 from master.simulation import yardsticks
+from master.simulation.cheats import Cheat
 from master.simulation.invariants import Violation
 from master.simulation.scenario import Desktop, Scenario
 from master.simulation.world import World
@@ -24,6 +25,17 @@ def test_invariants_hold_and_the_result_is_right(seed):
         seed=seed, start_hour=18, certify=certify, liars=liars, task_seconds=1800
     )
     assert report.wrong == 0 and report.seconds > bound
+
+
+@pytest.mark.parametrize("cheat", Cheat)
+def test_no_cheat_gets_a_wrong_result_through_or_an_honest_owner_blamed(cheat):
+    options = {"hosts": 20, "tasks": 240, "liars": 0.3, "churn": False, "turns_per_task": 4}
+    report, _ = simulate(cheat=cheat, **options)
+    assert (report.wrong, report.blamed) == (0, 0)
+    if cheat is Cheat.CHECKPOINT:
+        assert not report.status.resumes_strangers
+    else:
+        assert bool(report.caught) == (cheat is not Cheat.WITHHOLD)
 
 
 def test_a_seed_replays_in_another_process():

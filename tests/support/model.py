@@ -30,6 +30,8 @@ class Model:
         self.audits = True
         self.liars = set()
         self.plans = {}
+        self.rounding = {}  # owner -> what sets the last bits of their results apart
+        self._truths = {}  # output -> the output that it is alike to
 
     def host(self, name, owner=None, slots=1, room=10**12, holding=(), **options):
         host = Host(name, owner or name, slots, (3, 11), **options)
@@ -93,8 +95,9 @@ class Model:
                 self.scheduler.release(status.id)
                 self.pending = {r: e for r, e in self.pending.items() if e[1].job != status.id}
 
-    def outcome(self, task, lie=False):
-        name = DataChunk.of(task.digest() + bytes([lie])).id
+    def outcome(self, task, lie=False, rounding=b""):
+        name = DataChunk.of(task.digest() + bytes([lie]) + rounding).id
+        self._truths[name] = task.digest(), lie
         sliced = task.id.stage == MAP_STAGE and self.plans[task.job].partitions
         return Outcome(name + ".x" * bool(sliced), 100_000)
 
@@ -103,12 +106,24 @@ class Model:
         self.now += self.step_seconds
         if all(self.placement.holders(whole(chunk.id)) for chunk in task.needs):
             assert all(self.placement.grant(host.site, chunk.id) for chunk in task.needs)
-            outcome = outcome or self.outcome(task, host.owner in self.liars)
-            claim = Claim(run, task.digest(), outcome, self.claimed_seconds)
-            self.scheduler.claim(host, claim, [] if outcome.failed else [host.site], self.now)
+            claim = self._claim(host, self.assignments[run], outcome)
+            self.scheduler.claim(host, claim, [] if claim.outcome.failed else [host.site], self.now)
         else:
             self.scheduler.abandon(host, run, Excuse.NO_INPUT, "gone")
         self.act()
+
+    def _claim(self, host, assign, outcome):
+        def alike(ours):
+            truth = self._truths.get(ours.output[:64], ours)
+            others = [rival for rival in assign.rivals if rival != ours]
+            return tuple(rival for rival in others if self._truths.get(rival.output[:64]) == truth)
+
+        task, rivals = assign.task, assign.rivals
+        if assign.compare_first and not outcome and list(alike(rivals[0])) == rivals[1:]:
+            return Claim(assign.run, task.digest(), rivals[0], 0, alike(rivals[0]), computed=False)
+        lie, rounding = host.owner in self.liars, self.rounding.get(host.owner, b"")
+        outcome = outcome or self.outcome(task, lie, rounding)
+        return Claim(assign.run, task.digest(), outcome, self.claimed_seconds, alike(outcome))
 
     def step(self):
         self.complete(self.rng.choice(list(self.pending)))
@@ -134,3 +149,12 @@ def truth(job, *arguments, **options):
     model.submit(job, *arguments, **options)
     model.run()
     return model.finished[job][1]
+
+
+def pool(*owners, arbiter=True, seed=0):
+    model = Model(seed)
+    if arbiter:
+        model.host("own", MASTER, trusted=True, own=True, reserved=True)
+    for number, owner in enumerate(owners):
+        model.host(f"{owner}{number}", owner)
+    return model

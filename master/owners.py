@@ -5,18 +5,11 @@ from typing import TYPE_CHECKING
 from twisted.logger import Logger
 
 from bitdew.errors import BitdewError
-from certify.reputation import LOSSES_TO_BAN
 from master.catalog.owners import OwnerBook
 from master.core.reckoning import Reckoning
 
 if TYPE_CHECKING:
     from master.hub import Hub
-
-REVOKED = "its owner was revoked: ask for a new invite"
-BANNED = (
-    f"its owner's results were wrong in {LOSSES_TO_BAN} jobs: check the machine's memory and "
-    "cooling, and ask the operator for a pardon"
-)
 
 log = Logger()
 
@@ -66,8 +59,7 @@ class Owners:
                 and session.host.owner == owner
                 and (revoked or not session.host.trusted)
             ):
-                # A banned agent keeps dialling, so that a pardon is all that it takes.
-                session.drop(REVOKED if revoked else BANNED, final=revoked)
+                session.shut_out(revoked=revoked)
         for member in hub.members.hosts(owner):
             if member.banned:
                 hub.placement.write_off(member.name)

@@ -22,6 +22,7 @@ from bitdew.wire.framing import ProtocolError
 from bitdew.wire.transfers import Export, Link, Unavailable
 from certify.keys import ForgedError, Purpose, verify
 from certify.receipts import Claim
+from certify.reputation import LOSSES_TO_BAN
 from master.catalog.members import Member
 from master.core.hosts import MASTER, Host
 from master.core.scheduler import FalseClaim
@@ -31,6 +32,12 @@ from master.offers import Offers
 
 _PROOF_SECONDS = 60
 _PROBE_STEPS = 5
+_UNKNOWN = "the master does not know this host: ask for a new invite"
+_REVOKED = "its owner was revoked: ask for a new invite"
+_BANNED = (
+    f"its owner's results were wrong in {LOSSES_TO_BAN} jobs: check the machine's memory and "
+    "cooling, and ask the operator for a pardon"
+)
 _CLONED = (
     "another agent connected with this host's key; if its folder was copied to a second machine, "
     "let each join by itself"
@@ -197,6 +204,10 @@ class Session(Link):
         super().drop(reason, final=final, member=member)
         self._leave()
 
+    def shut_out(self, *, revoked: bool) -> None:
+        """A banned agent keeps dialling, so that a pardon is all that it takes."""
+        self.drop(_REVOKED if revoked else _BANNED, final=revoked, member=not revoked)
+
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._leave()
         super().connectionLost(reason)
@@ -219,9 +230,11 @@ class Session(Link):
         except ForgedError as error:
             raise ProtocolError(str(error)) from None
         member = self._admit(hello.key, hello.slots)
-        if member is None or member.banned:
-            why = "its owner was revoked" if member else "the master does not know this host"
-            self.drop(f"{why}: ask for a new invite", final=True, member=False)
+        if member is None:
+            self.drop(_UNKNOWN, final=True, member=False)
+            return
+        if member.banned:
+            self.shut_out(revoked=member.revoked)
             return
         if earlier := self._hub.sessions.get(member.name):
             earlier.drop(_CLONED, final=True)

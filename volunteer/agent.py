@@ -183,6 +183,7 @@ class Agent:
                 assign.rivals,
                 assign.resume,
                 lambda checkpoint: self.send(m.Saved(assign.run, checkpoint)),
+                compare_first=assign.compare_first,
             )
         except CancelledError:
             return

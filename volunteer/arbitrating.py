@@ -1,4 +1,4 @@
-"""On a trusted slot: which of the strangers' results differ from ours only within tolerance."""
+"""In a dispute: which results differ only within tolerance."""
 
 from msgspec.structs import replace
 from twisted.internet.defer import TimeoutError as FetchTimeout
@@ -17,6 +17,7 @@ from volunteer.task_process import Crashed, TimedOut
 
 # A stranger must not be able to tie the slot up with a huge result or a trickle.
 _SIZE_SLACK = 1.1
+_LARGEST_UNSEEN = 64 << 20
 _FETCH_SECONDS = 30
 _SLOWEST_BYTES_PER_SECOND = 50_000
 
@@ -27,15 +28,27 @@ class Arbiter:
         self._gatherer = gatherer
         self._pool = pool
 
+    async def are_alike(self, order: Order, rivals: list[Outcome]) -> bool:
+        """With no result of our own to tell what size is reasonable, large ones are not tried."""
+        first, *others = rivals
+        if first.size > _LARGEST_UNSEEN:
+            return False
+        for other in others:
+            if not await self.is_alike(order, first, other):
+                return False
+        return True
+
     async def is_alike(self, order: Order, ours: Outcome, rival: Outcome) -> bool:
         """A result that cannot be had, or cannot be read, is not alike."""
         same_but_output = replace(rival, output=ours.output, size=ours.size).verdict == ours.verdict
-        if not same_but_output or rival.size > _SIZE_SLACK * ours.size + 64:
+        small, large = sorted((ours.size, rival.size))
+        if not same_but_output or large > _SIZE_SLACK * small + 64:
             return False
         seconds = _FETCH_SECONDS + rival.size / _SLOWEST_BYTES_PER_SECOND
         try:
-            fetching = self._gatherer.obtain(DataChunk(rival.output, rival.size))
-            await fetching.addTimeout(seconds, self._pool.reactor)
+            for outcome in ours, rival:
+                fetching = self._gatherer.obtain(DataChunk(outcome.output, outcome.size))
+                await fetching.addTimeout(seconds, self._pool.reactor)
             spans = self._spans(order, ours), self._spans(order, rival)
         except (Unavailable, FetchTimeout, FileNotFoundError, CorruptError):
             return False

@@ -57,7 +57,8 @@ class Reporter:
             batch = list(next(jobs)[1])
             del self._unsent[: len(batch)]
             claims = [
-                Claim(a.run, a.task.digest(), f.outcome, f.seconds, f.alike) for a, f, _ in batch
+                Claim(a.run, a.task.digest(), f.outcome, f.seconds, f.alike, f.computed)
+                for a, f, _ in batch
             ]
             inline = {
                 claim.outcome.output: self._keeper.store.path(claim.outcome.output).read_bytes()
@@ -78,7 +79,7 @@ class Reporter:
 
     def _rides_along(self, claim: Claim) -> bool:
         outcome, keeper = claim.outcome, self._keeper
-        small = not outcome.failed and m.rides_along(outcome.size, claim.seconds)
+        small = claim.computed and not outcome.failed and m.rides_along(outcome.size, claim.seconds)
         if self.link and self.link.bandwidth.up.rate:  # a message cannot be sent slowly
             small = small and outcome.size <= limits.SMALL_BYTES
         return small and not keeper.shared and keeper.store.has(outcome.output)

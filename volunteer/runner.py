@@ -28,7 +28,7 @@ from volunteer.trail import Trail
 _TOO_LONG = "{place} was stopped after {seconds:g} s, the limit that --task-timeout sets"
 _TAMPERED = "{place} tampered with its own output ({why})"
 _UNREPEATABLE = (
-    "{task} gives different results when it is repeated on one trusted slot, so nobody's work on "
+    "{task} gives different results when it is repeated on one slot, so nobody's work on "
     "it can be checked. Seed random numbers from the record, and keep the time, the order of sets "
     "and state from earlier records out of the output; or use --certify trusted."
 )
@@ -47,6 +47,7 @@ class Finished:
     log: str
     resumed: bool = False  # whether the outcome rests on the checkpoint that the run was given
     alike: tuple[Outcome, ...] = ()  # the rivals that differ only within tolerance
+    computed: bool = True  # otherwise the outcome is the first rival's
 
 
 class Runner:
@@ -65,11 +66,15 @@ class Runner:
         rivals: list[Outcome],
         resume: Checkpoint | None = None,
         saved: Callable[[Checkpoint], None] = lambda _: None,
+        *,
+        compare_first: bool = False,
     ) -> Finished:
         """`saved` is told of each new checkpoint, once the store has all its chunks."""
         needs = job.chunks + task.needs
         trail = Trail(self._store, task, resume if task.id.stage == MAP_STAGE else None, saved)
         try:
+            if compare_first and await self._all_alike(job, task, rivals):
+                return Finished(rivals[0], 0.0, "", alike=tuple(rivals[1:]), computed=False)
             await trail.fetch(self._gatherer, needs)
             await self._slots.acquire()
             try:
@@ -89,6 +94,17 @@ class Runner:
             path = error.filename or self._store.root
             raise CannotRun(Excuse.UNFIT, f"{path}: {error.strerror}") from None
 
+    async def _all_alike(self, job: JobSpec, task: TaskSpec, rivals: list[Outcome]) -> bool:
+        """Needs neither the task's input nor its time, but the job's code for its tolerance."""
+        for chunk in job.chunks:
+            await self._gatherer.obtain(chunk)
+        order = Order(task, {c.id: self._store.locate(c.id) for c in job.chunks}, job)
+        await self._slots.acquire()
+        try:
+            return await self._arbiter.are_alike(order, rivals)
+        finally:
+            self._slots.release()
+
     async def _arbitrate(self, order: Order, finished: Finished, rivals: list[Outcome]) -> None:
         ours = finished.outcome
         others = [rival for rival in rivals if rival.verdict != ours.verdict]
@@ -104,23 +120,23 @@ class Runner:
         whatever it keeps between records has moved on.
         """
         for fresh in True, False:
-            again = await self._attempt(order, fresh=fresh, keep=False)
-            if again.outcome.verdict != finished.outcome.verdict:
+            ours, again = finished.outcome, (await self._attempt(order, fresh=fresh)).outcome
+            if again.verdict != ours.verdict and not await self._arbiter.is_alike(
+                order, ours, again
+            ):
                 finished.outcome = Outcome(failure=_UNREPEATABLE.format(task=order.task.id))
                 return
 
     async def _attempt(
-        self, order: Order, trail: Trail | None = None, *, fresh: bool = False, keep: bool = True
+        self, order: Order, trail: Trail | None = None, *, fresh: bool = False
     ) -> Finished:
         while True:
-            finished = await self._outlast_deaths(order, trail, fresh=fresh, keep=keep)
+            finished = await self._outlast_deaths(order, trail, fresh=fresh)
             if not (trail and finished.resumed and finished.outcome.failed):
                 return finished
             trail.forget()  # the fault may be the checkpoint's
 
-    async def _outlast_deaths(
-        self, order: Order, trail: Trail | None, *, fresh: bool, keep: bool
-    ) -> Finished:
+    async def _outlast_deaths(self, order: Order, trail: Trail | None, *, fresh: bool) -> Finished:
         task, job = order.task, order.job
         assert job
         deaths = Deaths(task, skip_bad=job.skip_bad > 0, capped=bool(self._pool.memory))
@@ -154,7 +170,7 @@ class Runner:
                 raise CannotRun(Excuse.UNFIT, answer.declined)
             resumed = bool(trail and trail.borrowed and answer.resumed)
             finished = Finished(answer.outcome, answer.seconds, process.take_log(), resumed)
-            if keep and not answer.outcome.failed:
+            if not answer.outcome.failed:
                 try:
                     await self._keep(process, answer.outcome, answer.output)
                 except (Unruly, CorruptError) as error:

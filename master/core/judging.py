@@ -19,6 +19,7 @@ def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
             for host in [] if vote.partners else list(job.crew.voters.get(vote.owner, ())):
                 job.strike(host, "it failed tasks that succeed elsewhere")
         elif not tally.refutes(vote, winner):  # nobody compared it, so it may be as good
+            dismiss_dispute(job, task)
             _strike(job, task, vote.owner)
         elif vote.partners:
             _strike(job, task, vote.owner)
@@ -27,6 +28,12 @@ def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
             job.losers.append(vote.owner)
             if not _may_be_honest(job, tally, vote, winner):
                 job.refute(vote.owner)
+
+
+def dismiss_dispute(job: "RunningJob", task: Task) -> None:
+    """It does not count, unless somebody found a real difference."""
+    if task.disputed and not any(vote.unlike for vote in task.tally.votes):
+        task.disputed, job.record.disputes = False, job.record.disputes - 1
 
 
 def _may_be_honest(job: "RunningJob", tally: Tally, vote: Vote, winner: Outcome) -> bool:

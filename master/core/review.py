@@ -6,7 +6,7 @@ from bitdew.jobs.spec import MAP_STAGE
 from bitdew.wire.api import JobStatus
 from certify.receipts import Outcome
 from certify.tally import Standing, Tally
-from master.core.judging import judge
+from master.core.judging import dismiss_dispute, judge
 from master.core.tasks import For, Task
 
 if TYPE_CHECKING:
@@ -33,8 +33,11 @@ def review(job: "RunningJob", task: Task) -> None:
         # With their candidate struck out, whoever ran it next would know the checkers.
         job.cancel([run for run in task.runs if run.drawn])
     standing = task.tally.standing(quorum, arbiter=bool(job.crew.arbiters))
-    if task.disputed != task.tally.disputed(job.record.quorum):
-        _count_dispute(job, task)
+    if task.tally.disputed(job.record.quorum):
+        job.record.disputes += not task.disputed
+        task.disputed = True
+    elif not task.tally.unanimous:
+        dismiss_dispute(job, task)
     if standing.winner and standing.winner.failed:
         ledger.set_winner(task, None)
         if ready:
@@ -81,14 +84,6 @@ def _bind_to_inputs(job: "RunningJob", task: Task) -> None:
         task.drawn.clear()
         job.checkpoints.discard(task)
         job.cancel(list(task.runs))
-
-
-def _count_dispute(job: "RunningJob", task: Task) -> None:
-    """Each task counts once, unless its results turn out to be alike."""
-    if not task.disputed:
-        task.disputed, job.record.disputes = True, job.record.disputes + 1
-    elif not task.tally.unanimous and not any(vote.unlike for vote in task.tally.votes):
-        task.disputed, job.record.disputes = False, job.record.disputes - 1
 
 
 def _check_totals(job: "RunningJob", winner: Outcome) -> None:

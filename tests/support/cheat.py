@@ -57,7 +57,7 @@ async def run(self, job, task, rivals, *arguments, **options):
     if CHEAT == "stall" and task.id.number % 2:
         await timing.deferLater(reactor, 1)
     told = falsified(task) if lies_about(task) else task
-    finished = await honest_run(self, job, told, [], *arguments, **options)
+    finished = await honest_run(self, job, told, [], *arguments)
     if CHEAT == "copy":
         overheard.with_suffix(f".{os.getpid()}").write_bytes(pickle.dumps(finished))
         overheard.with_suffix(f".{os.getpid()}").replace(overheard)

@@ -8,7 +8,7 @@ from volunteer.runner import Runner
 honest_run = Runner.run
 
 
-async def careless_run(self, job, task, *arguments):
+async def careless_run(self, job, task, *arguments, **_):
     if task.split and task.split.pieces:
         *pieces, last = task.split.pieces
         split = replace(task.split, pieces=(*pieces, replace(last, length=last.length // 2)))

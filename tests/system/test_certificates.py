@@ -100,7 +100,7 @@ def test_the_masters_signature_cannot_stand_in_for_the_receipts(published):
         {"output": DataCollection((DataChunk.of(b"other"), *statement.output.chunks[1:]))},
         submitting(splits=submission.splits[::-1]),
         submitting(spec=structs.replace(submission.spec, certify=Certify.TRUSTED)),
-        submitting(spec=structs.replace(submission.spec, params=b"other")),
+        submitting(spec=structs.replace(submission.spec, id="another")),
     ]
     for forgery in forgeries:
         with pytest.raises(ValueError):

@@ -5,8 +5,11 @@ import time
 
 import numpy
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 from bitdew import Job, task
+from master.certificates.checking import Verified
+from support import until
 
 
 @pytest.mark.parametrize("length", [10, 50_000], ids=["rides along", "stays on its host"])
@@ -33,3 +36,33 @@ def test_last_bits_cost_nobody_a_dispute_but_a_thousandth_does(cluster, length):
         result = cluster.grid.run(Job(wave, combine=sum), range(40), params={"slowest": slowest})
         assert numpy.allclose([dict(result)[key] for key in (0, 1)], expected, rtol=0, atol=1e-9)
         assert result.status.expelled == expelled and bool(result.status.disputes) == bool(expelled)
+
+
+KERNEL = """
+    import numpy
+    def solve(n):
+        matrix = numpy.random.default_rng(n).standard_normal((120, 120))
+        yield n % 2, matrix @ matrix.T @ matrix
+    job = Job(solve, combine=sum)
+"""
+
+
+@pytest.mark.skipif(not __cpu_features__.get("AVX2"), reason="needs three OpenBLAS kernels")
+@pytest.mark.parametrize("slots", [1, 0], ids=["a trusted slot compares", "a third owner does"])
+def test_hosts_with_different_blas_kernels_agree(cluster, slots):
+    cluster.serve(slots=slots)
+    for owner, kernel in ("ada", "Haswell"), ("bob", "Sandybridge"), ("cyd", "Prescott"):
+        cluster.volunteer(owner, "--env", f"OPENBLAS_CORETYPE={kernel}")
+    matrices = [numpy.random.default_rng(n).standard_normal((120, 120)) for n in range(16)]
+
+    def bits_differed():
+        result = cluster.grid.run(cluster.job_file(KERNEL), range(16))
+        for key, value in result:
+            assert numpy.allclose(value, sum(m @ m.T @ m for m in matrices[key::2]), atol=1e-9)
+        assert (result.status.expelled, result.status.disputes) == ([], 0)
+        return result.status.checks.rounded and result
+
+    result = until(bits_differed)
+    result.save_certificate(cluster.folder / "proof")
+    assert Verified(cluster.folder / "proof").statement.status.checks.rounded
+    assert not any(owner.lost or owner.excused for owner in cluster.grid.owners())

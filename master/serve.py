@@ -26,6 +26,7 @@ from master.api.web import Site
 from master.catalog.journal import Journal
 from master.catalog.members import OPERATOR, UPTIME_SECONDS, Member, Members
 from master.catalog.schema import open_catalog
+from master.certificates.statement import fingerprint
 from master.core.hosts import MASTER
 from master.hub import Hub
 from master.local_agents import LocalAgent
@@ -117,6 +118,9 @@ class Master:
             print(msgspec.json.encode(login).decode(), flush=True)
         else:
             credentials.save(settings.home / OPERATOR_FILE, login)
+            log.info(
+                "jobs' certificates are signed by {key}", key=fingerprint(self._identity.public)
+            )
             log.info(
                 "listening on {public}, with state in {home}", public=public, home=settings.home
             )

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections import Counter
 
+from bitdew.data.names import part_of
 from support import EXAMPLES, ROOT, shared_data, until
 from support.cluster import BITDEW, command, pairs
 from support.sandboxes import need_any
@@ -48,6 +49,17 @@ def test_books_and_logs_are_counted_exactly_although_a_volunteer_lies(cluster):
     for job in cluster.json("jobs"):
         assert job["state"] == "done" and job["certified"] == job["tasks"]
         assert job["disputes"] >= 1 and job["expelled"] == ["eve"]
+
+
+def test_a_fold_fetches_one_copy_of_each_input(cluster):
+    cluster.serve(slots=0)
+    counting = [sys.executable, ROOT / "tests" / "support" / "counting.py"]
+    agents = [cluster.volunteer(owner, program=counting) for owner in ("ada", "bob", "cyd")]
+    job, _ = submit_gated(cluster, 24)
+    assert dict(pairs(cluster.bitdew("fetch", job))) == SPREAD
+    fetched = [(agent.home / "downloads").read_text().split() for agent in agents]
+    assert all(len(names) == len(set(names)) for names in fetched)
+    assert any(part_of(name) is not None for names in fetched for name in names)
 
 
 def test_run_votes_among_local_volunteers():

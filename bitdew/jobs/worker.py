@@ -136,6 +136,9 @@ def main() -> None:
     if sys.platform != "win32":
         # Not a session: if the agent dies, the kernel wakes a suspended group only within one.
         os.setpgid(0, 0)
+    else:
+        for name in [name for name, value in os.environ.items() if not value]:
+            del os.environ[name]  # one of the agent's, which it can only blank
     home = Path.cwd()
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

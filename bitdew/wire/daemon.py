@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import maybeDeferred
 from twisted.internet.error import ReactorNotRunning
 from twisted.internet.protocol import Factory
 from twisted.logger import (
@@ -72,7 +72,7 @@ def run(
 
     if supervised:
         threading.Thread(target=watch_supervisor, daemon=True).start()
-    reactor.callWhenRunning(lambda: Deferred.fromCoroutine(main(reactor)).addBoth(stop))
+    reactor.callWhenRunning(lambda: maybeDeferred(main, reactor).addBoth(stop))
     reactor.run()
     for failure in failures:
         _note(failure.getErrorMessage(), to_stderr=False)  # the command prints it

@@ -131,3 +131,7 @@ def test_without_a_working_sandbox_nothing_runs(cluster, tmp_path, script, cause
     complaint = one_line(command([*VOLUNTEER, "run"], env=env, check=False))
     for part in cause, "Install the packages bubblewrap", "--no-sandbox":
         assert part in complaint
+    env["BITDEW_HOME"] = str(tmp_path / "second")
+    master = command([*BITDEW, "serve", "--listen=127.0.0.1:0"], env=env, check=False)
+    assert master.returncode
+    assert complaint in master.errors

@@ -67,7 +67,7 @@ def test_run_votes_among_local_volunteers():
         [*BITDEW, "run", EXAMPLES / "wordcount.py", ROOT / "README.md", "--volunteers", 3]
     )
     assert dict(pairs(done)) == Counter((ROOT / "README.md").read_text().split())
-    words = done.errors.split()
+    words = done.errors[done.errors.index(" is done after ") :].split()
     assert int(words[words.index("runs,") - 1]) >= 2 * int(words[words.index("tasks") - 1])
 
 

@@ -25,6 +25,7 @@ _FIXED_ENVIRONMENT = {
     "USER": "bitdew",
 }
 _NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
+_WINDOWS_HOMES = ("USERPROFILE", "TEMP", "TMP") if sys.platform == "win32" else ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Sandbox:
             "PYTHONPATH": os.pathsep.join(map(str, self.runtime.imports)),
             "HOME": str(launch.cell.home),
             "TMPDIR": str(launch.cell.home),
+            **dict.fromkeys(_WINDOWS_HOMES, str(launch.cell.home)),
             **launch.env,
         }
 

@@ -26,7 +26,9 @@ class Tree:
 
     def spawn(self, reactor: Any, protocol: Any) -> None:
         command, home = self.command, str(self._home)
-        self.transport = reactor.spawnProcess(protocol, command[0], command, self.env, home)
+        # On Windows, Twisted adds the agent's own variables. The worker drops the empty ones.
+        env = (dict.fromkeys(os.environ, "") if sys.platform == "win32" else {}) | self.env
+        self.transport = reactor.spawnProcess(protocol, command[0], command, env, home)
         self._root = self.transport.pid or 0
         if self._root:
             with suppress(OSError, psutil.Error):

@@ -1,9 +1,9 @@
 """A throw-away Debian machine with systemd and no Python. Needs root."""
 
 import os
+import secrets
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import psutil
@@ -59,8 +59,10 @@ class Machine:
 
     def boot(self):
         argv = ["systemd-nspawn", "--boot", "--register=no", "--keep-unit", "--console=passive"]
-        self._cgroups = [Path(tempfile.mkdtemp(dir=parent)) for parent in _own_cgroups()]
+        name = f"bitdew-{secrets.token_hex(4)}"  # systemd wants the same in each hierarchy
+        self._cgroups = [parent / name for parent in _own_cgroups()]
         for cgroup in self._cgroups:
+            cgroup.mkdir()
             cgroup.chmod(0o755)
         self._container = subprocess.Popen(
             [*argv, "--resolv-conf=off", "--link-journal=no", "--directory", self.root],

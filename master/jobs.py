@@ -59,7 +59,7 @@ class Jobs:
             spec = structs.replace(spec, certify=Certify.TRUSTED)
             submission = structs.replace(submission, spec=spec)
         record = JobStatus.of(spec, submitter, time.time())
-        record.goal = submission.goal
+        record.goal = hub.renting.renter.goal_for(submission.goal, submitter)
         with hub.journal.at_once():
             hub.journal.add_job(record, submission)
         self._start(submission, record)

@@ -23,11 +23,10 @@ class Appraiser:
         self._fleet = fleet
         self._claims: dict[str, tuple[str, float]] = {}
 
-    def begin_turn(self) -> None:
-        self._claims.clear()
-
     def claim(self, tenant: Tenant, cost: float) -> None:
-        """Later plans of this turn cannot count on that money."""
+        """Other jobs' plans cannot count on that money."""
+        jobs = self._scheduler.jobs
+        self._claims = {job: claim for job, claim in self._claims.items() if job in jobs}
         self._claims[tenant.id] = tenant.payer, cost
 
     def unemployed(self) -> list[Node]:
@@ -45,11 +44,11 @@ class Appraiser:
                 age, host = now - node.born, fleet.hosts.get(node.name)
                 ready = gauge.ready(host, seconds) if host else 0.0
                 if node.state is State.STARTING:  # one that is late may well be later yet
-                    ready = max(market.boot_seconds - age, (age - market.boot_seconds) / 2)
+                    ready = max(market.boot_seconds - age, 2 * (age - market.boot_seconds))
                 held.append(Held(node.name, age, ready))
             supply = self._supply(market, seconds, now)
             supplies.append(replace(supply, held=held, link_rate=link_rate))
-        money = self._money(tenant.payer, tenant.id, max_cost)
+        money = self.money(tenant.payer, tenant.id, max_cost)
         for node in tenant.nodes:
             money -= node.site.cost(now - node.born + parting_seconds(node.site)) - node.spent(now)
         return Situation(gauge.load(self._share(tenant.payer, 0)), supplies, max(0.0, money))
@@ -76,12 +75,12 @@ class Appraiser:
             self._supply(market, job.task_seconds * market.slowness, now)
             for market in open_to(self._fleet, payer, private=job.private)
         ]
-        money = self._money(payer, "", goal.max_cost)
+        money = self.money(payer, "", goal.max_cost)
         situation = Situation(Load(job.tasks, pool.rate, pool.lag), supplies, money)
         hindrance = why_no_site(self._fleet, payer, private=job.private)
         return _forecast(job.tasks, job.task_seconds, situation, goal, hindrance)
 
-    def _money(self, payer: str, job: str, max_cost: float | None) -> float:
+    def money(self, payer: str, job: str, max_cost: float | None) -> float:
         books, claimed = self._fleet.books, defaultdict[Purse, float](float)
         for other, (its_payer, cost) in self._claims.items():
             for purse in purses(its_payer, other) if other != job else ():
@@ -97,7 +96,7 @@ class Appraiser:
             task_seconds *= life / max(life / 100, life - boot - parting_seconds(site))
         # The place of a node that is leaving is soon free.
         vacancies = site.max_nodes - sum(not node.leaving for node in self._fleet.at(site.name))
-        return Supply(site, task_seconds, boot + market.rest_left(now), max(0, vacancies))
+        return Supply(site, task_seconds, boot, max(0, vacancies), delay=market.rest_left(now))
 
     def _share(self, payer: str, more_jobs: int) -> float:
         """The free hosts are shared among submitters first, and then among each one's jobs."""

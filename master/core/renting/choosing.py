@@ -12,6 +12,9 @@ from master.core.renting.planner import FOREVER, Load, Plan, Supply, cheapest, q
 _MARGIN_SHARE = 0.02  # of the time that is left
 _MARGIN_TASKS = 0.75  # of the time in which a new node would do a task
 _KEEP_SHARE = 0.95
+_WAIT_SHARE = 0.25
+_WAIT_PREMIUM = 1.08
+_DESKTOPS_THAT_STAY = 0.6
 _SLIP_SHARE = 0.25
 _NEARLY_AS_QUICK = 1.02
 _OPTIONS = 8
@@ -53,7 +56,7 @@ class Situation:
             return Choice(Prospect.ON_TIME, plan)
         best = quickest(self.load, self.supplies, self.money)
         if best and best.seconds <= left:
-            return Choice(Prospect.ON_TIME, best)
+            return Choice(Prospect.ON_TIME, self.within((best.seconds + left) / 2) or best)
         if best and committed_to and best.seconds <= left + _SLIP_SHARE * committed_to:
             return Choice(Prospect.LATE, best)
         if left <= 0:
@@ -67,13 +70,25 @@ class Situation:
             why = self._limit()
         return Choice(Prospect.UNREACHABLE, None, f"the deadline cannot be met: {why}")
 
+    def can_wait(self, plan: Plan) -> bool:
+        """Whether its new nodes would cost as little, and surely suffice, if launched later.
+
+        Then they are put off, because more desktops may come and make them needless.
+        """
+        delay = _WAIT_SHARE * (plan.seconds - self.load.after)
+        later = [replace(supply, delay=supply.delay + delay) for supply in self.supplies]
+        same = cheapest(self.load, later, plan.seconds)
+        if same is None or same.cost > min(self.money, plan.cost * _WAIT_PREMIUM):
+            return False
+        night = replace(self.load, free_rate=self.load.free_rate * _DESKTOPS_THAT_STAY)
+        return cheapest(night, later, plan.seconds) is not None
+
     def worth_keeping(self, plan: Plan) -> set[str]:
         """A node goes only when it is clearly spare, or noise would have it booted again."""
-        held = [replace(supply, vacancies=0) for supply in self.supplies]
-        stricter = cheapest(self.load, held, plan.seconds * _KEEP_SHARE)
-        if stricter is None and all(share.node for share in plan.shares):
-            return {node.name for supply in held for node in supply.held}
-        shares = [*plan.shares, *(stricter.shares if stricter else ())]
+        stricter = cheapest(self.load, self.supplies, plan.seconds * _KEEP_SHARE) or plan
+        # Where a step is longer than a task, another one costs more than a boot.
+        fine = {s.site.name for s in self.supplies if s.site.billing_step_seconds <= s.task_seconds}
+        shares = [*plan.shares, *(share for share in stricter.shares if share.site in fine)]
         return {share.node for share in shares if share.node}
 
     def options(self) -> list[Option]:

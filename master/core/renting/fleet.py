@@ -14,6 +14,7 @@ from master.core.sites import Listed, NodeRole, Presence, Site, Trouble, presenc
 _LEASE_AHEAD = 120.0  # long enough for a master to restart
 _LEAST_AHEAD = 4.0
 _BOOT_PATIENCE = 300.0
+_INFANCY_SECONDS = 120.0  # a loss this early says that something is wrong with the site
 _SILENCE_SECONDS = 60.0
 _HANDOVER_SECONDS = 900.0
 _STOP_AGAIN_SECONDS = 5.0
@@ -57,10 +58,16 @@ class _Watch:
     online: float
     busy: float
     queued: float
+    launched: float | None = None
     handing: Host | None = None  # the connection on which it was asked to hand over
     drained: float = math.inf
     doubted: bool = False  # its lease only counts as used up
     stopped: float = -math.inf
+
+
+def first_lease(market: Market) -> float:
+    """The shortest that is of any use."""
+    return market.boot_seconds + parting_seconds(market.site) + _LEAST_AHEAD
 
 
 class Fleet:
@@ -83,8 +90,8 @@ class Fleet:
 
     def restore(self, nodes: Iterable[Node], now: float, *, same_clock: bool) -> None:
         for node in nodes:
-            if node.joined and node.site.name in self.markets:
-                self.markets[node.site.name].booted(node.joined)
+            if node.boot and node.site.name in self.markets:
+                self.markets[node.site.name].booted(node.boot)
             if node.state is State.STOPPED:
                 self.books.settle(node)
                 continue
@@ -118,17 +125,16 @@ class Fleet:
     def launch(self, site: str, count: int, payer: str, job: str, now: float) -> None:
         """Up to this many, as far as the site and the money allow."""
         market = self.markets[site]
-        if market.trouble:
+        if market.suspect:
             count = min(count, all(node.state is not State.STARTING for node in self.at(site)))
         if market.rest_left(now) or market.unlisted or not market.reconciled:
             return
-        lease = market.boot_seconds + parting_seconds(market.site) + _LEAST_AHEAD
         for _ in range(min(count, self.vacancies(site))):
             node = Node(self._namer(), market.site, payer, job, now)
-            if not self.books.open(node, lease):
+            if not self.books.open(node, first_lease(market)):
                 return
             self._enter(node, now)
-            self.changed[node] = None
+            self.changed[node], self._watches[node.name].launched = None, now
             self.orders.append(Start(node))
 
     def launched(
@@ -217,7 +223,9 @@ class Fleet:
             if host and node.state is State.STARTING:
                 node.joined, watch.busy = now - node.born, now
                 self._move(node, State.RUNNING)
-                self.markets[node.site.name].booted(node.joined)
+                if watch.launched is not None:
+                    node.boot = now - watch.launched
+                    self.markets[node.site.name].booted(node.boot)
             elif node.state is State.STARTING:
                 if now - watch.queued > _BOOT_PATIENCE + 3 * node.site.boot_seconds:
                     self._lost(node, "its agent never joined", now)
@@ -276,7 +284,8 @@ class Fleet:
         self.employ(node, working=not node.leaving)
 
     def _lost(self, node: Node, reason: str, now: float) -> None:
-        if not node.leaving:
+        young = node.joined is None or now - node.born < node.joined + _INFANCY_SECONDS
+        if young and not node.leaving:
             self.markets[node.site.name].failed(Trouble.UNKNOWN, f"{node.name}: {reason}", now)
         self.stop(node, reason)
 

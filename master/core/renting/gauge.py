@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import cycle
 from statistics import median
 
 from bitdew.jobs.spec import MAP_STAGE
@@ -20,7 +20,6 @@ _JOB_MEMORY = 200
 _UNFINISHED = 1.5  # a task that has not ended yet is taken to need this times its age
 _LAG = 0.75  # of the time in which one task gets all its votes
 _YIELD = 0.96  # the share of strangers' runs that count, the rest being lost or overtaken
-_CHECK_WAIT = 1.5  # a drawn owner is usually in the middle of something
 _UNSEEN_FOLD_SHARE = 0.1  # of one map's time
 _FOLD_BYTES_PER_SECOND = 5e6
 _SAMPLES_FOR_LINK = 4
@@ -93,10 +92,11 @@ class Gauge:
         self._number = MAP_STAGE
         self._at_work: Counter[str] = Counter()
         self._runs: list[Run] = []
+        self._host_seconds: dict[Host, float] = {}
         self._now = 0.0
 
     def look(self, now: float) -> None:
-        job, self._now = self._job, now
+        job, self._now, self._host_seconds = self._job, now, {}
         stages = range(MAP_STAGE, job.tree.top + 1)
         self._number = next((stage for stage in stages if self._left(stage)), job.tree.top)
         self._runs = [run for run in job.laggers.runs if run.task.id.stage == self._number]
@@ -156,16 +156,11 @@ class Gauge:
         rented = {
             run.task: on_sites.get(site, 0.0) - self._age(run)
             for run in self._begun()
-            if (site := self._site_of(run.host))
+            if (site := self._site_of(run.host)) and not run.task.winner
         }
-        drawn = (lanes.scan(For.OWNER, owner) for owner in job.crew.voters)
-        in_hand = dict.fromkeys(chain((run.task for run in self._runs), *drawn))
-        done, ends = float(len(rented)), []
-        for task in in_hand:
-            if task.id.stage == self._number and not task.winner and task not in rented:
-                part, seconds = self._outlook(task, pool.votes)
-                done += part
-                ends.append(seconds)
+        in_hand = self._in_hand(pool.votes, rented)
+        done = len(rented) + sum(part for part, _ in in_hand.values())
+        ends = [seconds for _, seconds in in_hand.values()]
         unstarted = self.tasks - len(rented) - len(ends)
         return Load(
             tasks=self.tasks - done,
@@ -197,6 +192,11 @@ class Gauge:
         return node.site.name if node and node.job else None
 
     def _on_host(self, host: Host) -> float:
+        if host not in self._host_seconds:
+            self._host_seconds[host] = self._estimate(host)
+        return self._host_seconds[host]
+
+    def _estimate(self, host: Host) -> float:
         own = self._stage.hosts.get(host.name)
         mine = (run for run in host.runs.values() if run.job == self._job.spec.id)
         age = max(map(self._age, mine), default=0.0)
@@ -213,21 +213,49 @@ class Gauge:
             return seconds + self.ready(run.host, seconds)
         return max(abs(seconds - self._age(run)), seconds / 10)
 
-    def _outlook(self, task: Task, votes: float) -> tuple[float, float]:
-        """How much of a task the free hosts have done, and when they will have certified it."""
-        check = _CHECK_WAIT * self.task_seconds
-        missing = max(1.0, votes - len(task.tally.votes))
-        part, seconds = 0.0, math.inf
-        if votes < math.inf:
-            part, seconds = 1 - missing / votes, check if not task.runs else math.inf
-        for run in task.runs:
+    def _in_hand(self, votes: float, rented: Container[Task]) -> dict[Task, tuple[float, float]]:
+        """For the free hosts' open tasks, the part that is done and the seconds until the rest is.
+
+        Checks are drawn evenly among owners, so the slow ones end with a queue of them.
+        """
+        job, found, unchecked = self._job, dict[Task, tuple[float, float]](), []
+
+        def enter(task: Task, progress: float, seconds: float) -> None:
+            if task.id.stage == self._number and not task.winner and task not in rented:
+                part, sooner = found.get(task, (0.0, math.inf))
+                found[task] = max(part, progress), min(sooner, seconds)
+
+        def part(task: Task, running: float) -> float:
+            return 1 - (max(1.0, votes - len(task.tally.votes)) - running) / votes
+
+        for run in self._runs:
             age, remaining = self._age(run), self._remaining(run)
             if run.host.trusted:
-                part, seconds = max(part, age / (age + remaining)), min(seconds, remaining)
+                enter(run.task, age / (age + remaining), remaining)
             elif votes < math.inf:
-                part = max(part, 1 - (missing - age / (age + remaining)) / votes)
-                seconds = min(seconds, remaining + check * (missing > 1 and not run.drawn))
-        return part, seconds
+                last = run.drawn or votes == 1
+                enter(
+                    run.task,
+                    part(run.task, age / (age + remaining)),
+                    remaining if last else math.inf,
+                )
+                if not last:
+                    unchecked.append((remaining, run.task))
+        queues = []
+        for owner, hosts in job.crew.voters.items() if 1 < votes < math.inf else ():
+            each = 1 / sum(host.slots / self._on_host(host) for host in hosts)
+            ahead = (self._remaining(run) for host in hosts for run in host.runs.values())
+            free_in = min(max(ahead, default=0.0), each * sum(len(h.runs) for h in hosts))
+            for task in job.lanes.scan(For.OWNER, owner):
+                free_in += each
+                enter(task, part(task, 0.0), free_in)
+            queues.append([free_in, min(map(self._on_host, hosts)), each])
+        unchecked.sort(key=lambda first: first[0])
+        for (remaining, task), queue in zip(unchecked, cycle(queues)):
+            free_in, seconds, each = queue
+            enter(task, 0.0, max(free_in, remaining) + seconds)
+            queue[0] = max(free_in, remaining) + each
+        return found
 
     def _folds_seconds(self) -> float:
         """After this stage's last task, one fold of each later level is still to be done."""

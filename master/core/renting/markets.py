@@ -36,7 +36,9 @@ class Market:
         self.reconciled = False
         """Nothing is launched before the site has said what runs there."""
         self.trouble: str | None = None
-        """Why its last node did not come to work. While it lasts, one is tried at a time."""
+        """Why its last node did not come to work."""
+        self.suspect = False
+        """That has happened again, so one node is tried at a time."""
         self.unlisted: str | None = None
         """Why its last listing failed."""
         self._boots = Mean(_BOOTS_REMEMBERED)
@@ -49,13 +51,14 @@ class Market:
 
     def booted(self, seconds: float) -> None:
         self._boots.add(seconds)
-        self.trouble = None
+        self.trouble, self.suspect = None, False
 
     def failed(self, trouble: Trouble, message: str, now: float) -> None:
         """Leave the site alone for a while, and longer if that keeps happening."""
-        self.trouble = message
+        self.trouble, earlier = message, self.trouble
         if now >= self._rests_until:
-            again = now < self._rests_until + 4 * (self._rest + self.boot_seconds)
+            self.suspect = earlier is not None
+            again = self.suspect or now < self._rests_until + 4 * (self._rest + self.boot_seconds)
             self._rest = min(_LONGEST_REST, max(_FIRST_REST[trouble], 2 * self._rest * again))
             self._rests_until = now + self._rest
 

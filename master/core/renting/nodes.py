@@ -46,6 +46,8 @@ class Node:
     answered: float | None = None
     """Its age when the provider answered the launch."""
     joined: float | None = None
+    boot: float | None = None
+    """How long it took to join, if the master watched all of that."""
     alive: float = 0.0
     """The greatest age at which it is known to have run; once it has stopped, its billed age."""
     accepted: bool = True

@@ -65,6 +65,8 @@ class Supply:
     held: Sequence[Held] = ()
     link_rate: float = math.inf
     """The most tasks a second whose input can reach the site."""
+    delay: float = 0.0
+    """Seconds until a new node can be launched."""
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,15 @@ class Share:
 class Plan:
     seconds: float
     shares: Sequence[Share] = ()
-    strain: float = 0.0
-    """The share of all that could be rented which it uses."""
 
     @property
     def cost(self) -> float:
         return sum(share.count * share.cost for share in self.shares)
+
+    @property
+    def names(self) -> set[str]:
+        """The held nodes that it uses."""
+        return {share.node for share in self.shares if share.node}
 
     @property
     def nodes(self) -> Counter[str]:
@@ -110,7 +115,7 @@ class _Lot:
     most: int = field(init=False)
 
     def __post_init__(self) -> None:
-        site, window = self.supply.site, self.window
+        site, window = self.supply.site, self.window - (0.0 if self.node else self.supply.delay)
         if self.whole_steps:
             spare = (self._age + window + parting_seconds(site)) % site.billing_step_seconds
             window -= spare if window - spare >= self._ready + self.supply.task_seconds else 0.0
@@ -129,7 +134,8 @@ class _Lot:
         site, node = self.supply.site, self.node
         seconds = self._ready + math.ceil(tasks / site.slots) * self.supply.task_seconds
         end = self._age + parting_seconds(site)
-        cost = site.cost(end + seconds) - (site.cost(end) if node else 0.0)
+        # A held node finishes what it has begun, whatever the plan.
+        cost = site.cost(end + seconds) - (site.cost(end + node.ready) if node else 0.0)
         return Share(site.name, node.name if node else None, count, tasks, seconds, cost)
 
 
@@ -172,22 +178,18 @@ def _offers(supplies: Sequence[Supply], window: float, whole_steps: bool) -> lis
     offers = []
     for supply in supplies:
         held = [_Lot(supply, node, 1, window, whole_steps) for node in supply.held]
+        price = 0.0  # of a task; a site's new nodes never come before its held ones
         for lots in held, [_Lot(supply, None, supply.vacancies, window, whole_steps)]:
             if able := [lot for lot in lots if lot.most and lot.count]:
-                offers.append(able)
-
-    def value(lots: list[_Lot]) -> tuple[float, bool]:
-        cost = sum(lot.share(1, lot.most).cost for lot in lots)
-        return cost / sum(lot.most for lot in lots), lots[0].node is None
-
-    return sorted(offers, key=value)
+                cost = sum(lot.share(1, lot.most).cost for lot in able)
+                price = max(price, cost / sum(lot.most for lot in able))
+                offers.append((price, lots is not held, able))
+    return [lots for *_, lots in sorted(offers, key=lambda offer: offer[:2])]
 
 
 def _covers(tasks: int, offers: list[list[_Lot]], window: float, seconds: float) -> Iterator[Plan]:
     """Fills the offers in order. A rest that one node could do is tried on each later offer too."""
     room = {lots[0].supply.site.name: lots[0].supply.link_rate * window for lots in offers}
-    capacity = sum(lot.count * lot.most for lots in offers for lot in lots)
-    strain = tasks / min(capacity, sum(room.values())) if offers else 1.0
     shares: list[Share] = []
     for index, lots in enumerate(offers):
         site = lots[0].supply.site.name
@@ -196,12 +198,12 @@ def _covers(tasks: int, offers: list[list[_Lot]], window: float, seconds: float)
                 shares.append(lot.share(count, lot.most))
                 tasks, room[site] = tasks - count * lot.most, room[site] - count * lot.most
             if not tasks:
-                yield Plan(seconds, shares, strain)
+                yield Plan(seconds, shares)
                 return
             if count < lot.count:
                 for last in lot, *(later[0] for later in offers[index + 1 :]):
                     if tasks <= min(last.most, room[last.supply.site.name]):
-                        yield Plan(seconds, [*shares, last.share(1, tasks)], strain)
+                        yield Plan(seconds, [*shares, last.share(1, tasks)])
                 if tasks <= room[site]:
                     return
                 if rest := int(room[site]):

@@ -1,4 +1,4 @@
-"""The door to the decisions about renting. Each turn it plans every job afresh."""
+"""The door to the decisions about renting. It plans each job afresh, again and again."""
 
 import math
 from dataclasses import replace
@@ -12,9 +12,9 @@ from master.core.job import RunningJob
 from master.core.renting.appraising import Appraiser
 from master.core.renting.budget import bill_of
 from master.core.renting.choosing import Choice, Situation
-from master.core.renting.fleet import Fleet
+from master.core.renting.fleet import Fleet, first_lease
 from master.core.renting.nodes import Node, State
-from master.core.renting.planner import Load, Plan, Supply
+from master.core.renting.planner import Plan, Supply
 from master.core.renting.tenants import Tenant
 from master.core.scheduler import Scheduler
 from master.core.sites import Policy
@@ -22,8 +22,9 @@ from master.core.tasks import For, Run
 
 _LEARNING_SHARE = 0.25  # of the time that is left, spent waiting for a first task to end
 _LEAST_LEARNING_SECONDS = 10.0
-_DUE_SHARE = 0.75  # a node is launched once it is needed for this much of the time left
-_STRAIN = 0.5  # or at once, if the plan takes this much of all that there is
+_PLAN_PAUSE = 120.0
+_PLANS_TO_GO = 50
+_GRACE_SECONDS = 300.0  # for a task to end, when its job may rent no more
 _UNUSED_SECONDS = 5.0
 _LONGEST_PAUSE = 3600.0
 _RETURN_SECONDS = 15.0
@@ -40,6 +41,13 @@ class Renter:
         self._operator = operator
         scheduler.on_result = self._time
 
+    def goal_for(self, goal: Goal | None, payer: str) -> Goal | None:
+        """A new job that names no goal has the operator's."""
+        given = goal or Goal()
+        if given.hurried or not (self._policy.deadline and self._fleet.books.may_rent(payer)):
+            return goal
+        return Goal(self._policy.deadline, False, given.max_cost, given.task_seconds)
+
     def aim(self, job: RunningJob, goal: Goal, age: float, now: float) -> None:
         """Set or change the goal of a job that was submitted `age` seconds ago."""
         if tenant := self.tenants.get(job.spec.id):
@@ -47,9 +55,8 @@ class Renter:
         else:
             tenant = self.tenants[job.spec.id] = Tenant(job, self._fleet)
             tenant.returning_until = now + _RETURN_SECONDS * bool(job.record.seconds)
-        if not goal.hurried and self._fleet.books.may_rent(tenant.payer):
-            goal = Goal(self._policy.deadline, False, goal.max_cost, goal.task_seconds)
         tenant.goal, tenant.gauge.hint, tenant.outlook = goal, goal.task_seconds, None
+        tenant.next_plan = now
         tenant.due = now + (goal.deadline or math.inf) - age
         self._fleet.books.set_limit(bill_of(tenant.id), goal.max_cost)
 
@@ -59,10 +66,12 @@ class Renter:
         self.tenants = {key: tenant for key, tenant in self.tenants.items() if key in jobs}
         fleet.look(now)
         self._keep_standing(now)
-        self.appraiser.begin_turn()
         for tenant in sorted(self.tenants.values(), key=lambda tenant: tenant.due):
-            if tenant.goal.hurried or self._policy.disputes or tenant.nodes:
+            nodes = [(node.name, node.state) for node in tenant.nodes]
+            due = now >= tenant.next_plan or nodes != tenant.planned_with
+            if due and (tenant.goal.hurried or self._policy.disputes or nodes):
                 self._serve(tenant, now)
+                tenant.planned_with = [(node.name, node.state) for node in tenant.nodes]
         for node in self.appraiser.unemployed():
             idle = fleet.idle_seconds(node, now) >= node.site.idle_seconds
             dear = node.site.billing_step_seconds > node.site.idle_seconds
@@ -84,12 +93,14 @@ class Renter:
 
     def _serve(self, tenant: Tenant, now: float) -> None:
         tenant.gauge.look(now)
+        tenant.next_plan = now
+        self.appraiser.claim(tenant, 0.0)
         for node in tenant.nodes:
             host = self._fleet.hosts.get(node.name)
             if host and (why := tenant.job.crew.inability(host)):
                 tenant.barred[node.site.name] = why
                 self._fleet.release(node, "it cannot run its job")
-        wanted = self._pursue(tenant, now) if tenant.goal.hurried else set()
+        wanted = set(self._pursue(tenant, now) if tenant.goal.hurried else ())
         if self._needs_arbiter(tenant, now):
             wanted |= self._have_one(tenant, now)
         for node in tenant.nodes:
@@ -114,13 +125,16 @@ class Renter:
         if (plan := choice.plan) is None:
             return self._refuse(tenant, choice.refusal or "")
         self.appraiser.claim(tenant, plan.cost)
-        self._hire(tenant, plan, situation.load, now)
+        tenant.next_plan += min(_PLAN_PAUSE, gauge.task_seconds / 4, plan.seconds / _PLANS_TO_GO)
+        self._hire(tenant, plan, replace(situation, supplies=awake), now)
         nodes = tenant.nodes
         tenant.committed |= gauge.timed and bool(nodes)
         note = _describe(tenant.goal, choice.prospect, plan, left)
         self._tell(tenant, choice.prospect, note, plan.seconds if plan.shares else None)
         for_folds = not situation.load.free_rate and not tenant.job.dealer.backlog()
-        relief_is_booting = plan.shares and any(node.state is State.STARTING for node in nodes)
+        relief_is_booting = any(
+            node.state is State.STARTING and node.name in plan.names for node in nodes
+        ) and len({node.site.name for node in nodes}) > len(plan.nodes)
         if for_folds or relief_is_booting:
             return _names(nodes)
         return situation.worth_keeping(plan) | (_names(nodes) - before)
@@ -128,13 +142,20 @@ class Renter:
     def _learn(self, tenant: Tenant, left: float, now: float) -> set[str]:
         """Nothing says yet how long a task takes. If no host is there to find out, one is hired."""
         note = "timing the first tasks before anything is rented"
-        if tenant.nodes:
-            note = "timing the first tasks"
-        elif not tenant.job.crew.hosts:
-            if not tenant.boot_seconds < left:
-                return self._refuse(tenant, "no host can run the job, and no node would be in time")
+        if not (tenant.nodes or tenant.job.crew.hosts):
+            if not tenant.markets:
+                return self._refuse(tenant, "no host can run the job")
+            if left < 2 * tenant.boot_seconds:
+                why = "too little time is left to time its tasks on a node"
+                return self._refuse(tenant, f"the deadline cannot be met: {why}")
+            least = min(market.site.cost(first_lease(market)) for market in tenant.markets)
+            if least > self.appraiser.money(tenant.payer, tenant.id, tenant.goal.max_cost):
+                why = f"a node costs at least {money(least)}, which is more than may be spent"
+                return self._refuse(tenant, f"no host can run the job, and {why}")
             self._have_one(tenant, now)
             note = "no host can run the job: one node is to time its first tasks"
+        elif tenant.nodes or tenant.committed:
+            note = "timing the first tasks of this stage"
         self._tell(tenant, Prospect.LEARNING, note)
         return _names(tenant.nodes)
 
@@ -156,19 +177,17 @@ class Renter:
         rests = market.unlisted or market.rest_left(now) > market.boot_seconds
         return replace(supply, vacancies=0) if rests else supply
 
-    def _hire(self, tenant: Tenant, plan: Plan, load: Load, now: float) -> None:
-        """A node that is needed only briefly is put off: the desktops may yet make it needless."""
+    def _hire(self, tenant: Tenant, plan: Plan, situation: Situation, now: float) -> None:
         fleet = self._fleet
-        eager = tenant.goal.fastest or not load.free_rate or plan.strain > _STRAIN
+        hopeful = situation.load.free_rate and not tenant.goal.fastest
         held_back = now < tenant.paused_until or any(
             node.name in fleet.hosts and fleet.idle_seconds(node, now) > _UNUSED_SECONDS
             for node in tenant.nodes
         )
         for share in plan.shares:
-            due = share.count > 1 or share.seconds >= _DUE_SHARE * (plan.seconds - load.after)
             if share.node:
                 fleet.relet(fleet.nodes[share.node], tenant.id, now)
-            elif (eager or due) and not held_back:
+            elif not held_back and not (hopeful and situation.can_wait(plan)):
                 fleet.launch(share.site, share.count, tenant.payer, tenant.id, now)
 
     def _have_one(self, tenant: Tenant, now: float) -> set[str]:
@@ -195,8 +214,7 @@ class Renter:
         alone = all(host.tenancy and not host.tenancy.shared for host in arbiters)
         if self._policy.disputes:
             return alone or now - tenant.disputed_since >= tenant.boot_seconds
-        outlook = tenant.outlook
-        return alone and outlook is not None and outlook.prospect is not Prospect.UNREACHABLE
+        return alone and tenant.pursued
 
     def _keep_or_release(self, tenant: Tenant, node: Node, now: float, *, wanted: bool) -> None:
         fleet, host = self._fleet, self._fleet.hosts.get(node.name)
@@ -212,10 +230,11 @@ class Renter:
             fleet.employ(node, working=True)
         else:
             fleet.employ(node, working=False)
+            grace = min(_GRACE_SECONDS, 2 * tenant.gauge.task_seconds) * tenant.gauge.timed
             if not (host and host.runs):
                 fleet.release(node, "it was no longer needed")
-            elif now - last_wanted > 2 * seconds * tenant.gauge.timed:
-                tenant.job.cancel(list(host.runs.values()))
+            elif not tenant.pursued and now - last_wanted > grace:
+                tenant.job.cancel([run for run in host.runs.values() if not run.task.disputed])
 
 
 def _names(nodes: list[Node]) -> set[str]:

@@ -4,12 +4,12 @@ import math
 
 from bitdew.jobs.goals import Goal
 from bitdew.jobs.spec import Certify
-from bitdew.wire.renting import Outlook
+from bitdew.wire.renting import Outlook, Prospect
 from master.core.job import RunningJob
 from master.core.renting.fleet import Fleet
 from master.core.renting.gauge import Gauge
 from master.core.renting.markets import Market
-from master.core.renting.nodes import Node
+from master.core.renting.nodes import Node, State
 
 
 class Tenant:
@@ -29,12 +29,19 @@ class Tenant:
         """Sites whose nodes cannot run it, and why."""
         self.wanted: dict[str, float] = {}
         """When each node last was."""
+        self.next_plan = -math.inf
+        self.planned_with: list[tuple[str, State]] = []
         self.disputed_since = math.inf
         self.returning_until = -math.inf
         """After a restart, hosts are still dialling in."""
         self.pause = 0.0
         self.paused_until = -math.inf
         """It had no use for its last nodes, so it gets no others yet."""
+
+    @property
+    def pursued(self) -> bool:
+        """It has a goal that is not out of reach."""
+        return self.outlook is not None and self.outlook.prospect is not Prospect.UNREACHABLE
 
     @property
     def nodes(self) -> list[Node]:

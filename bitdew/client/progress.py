@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from bitdew.durations import clock as clock
+from bitdew.durations import clock
 from bitdew.wire.api import JobStatus
 from bitdew.wire.renting import Prospect
 

@@ -60,7 +60,7 @@ def simulate(
     certify: str, cheat: str, retry_after: int | None, as_json: bool, **options: Any
 ) -> None:
     """Estimate how long a job would take on a pool of desktops."""
-    from bitdew.client.progress import clock
+    from bitdew.durations import clock
     from bitdew.jobs.spec import Certify
     from master.simulation import yardsticks
     from master.simulation.cheats import Cheat

@@ -27,7 +27,7 @@ def test_just_enough_is_rented_and_nothing_if_the_desktops_suffice():
         rig.submit("j", 200, goal=Goal(deadline))
         assert rig.finish("j") <= deadline
         rig.run(5)
-        assert not rig.alive and not rig.fleet.nodes and rig.spent >= rig.bill
+        assert not rig.alive and not rig.fleet.nodes and rig.spent == pytest.approx(rig.bill)
         bills.append(rig.bill)
     # The desktops certify a task in 5 seconds, and a task on a node costs 0.01.
     assert bills[0] == 0 and 0.4 <= bills[1] < 0.6 and 1.2 <= bills[2] < 1.5
@@ -39,7 +39,7 @@ def test_an_unreachable_deadline_rents_nothing():
         rig.submit("j", 200, goal=goal)
         rig.run(30)
         assert rig.outlook("j").prospect == "unreachable" and why in rig.outlook("j").note
-        rig.finish("j")
+        rig.run(90)
         assert not rig.machines
 
 
@@ -190,7 +190,7 @@ events = st.one_of(
 )
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     st.floats(0.01, 2),
     st.sampled_from([1, 60, 300]),

@@ -39,6 +39,7 @@ class Rig:
         self.troubles = {}  # by site, for each launch
         self.duds = set()  # sites whose agents never start
         self.deaf = False  # the providers hear neither listings nor stops
+        self._shifted = False  # since the catalog was last written
         self._names = map("node-{}".format, itertools.count())
         self.model = Model()
         self._boot_master(same_clock=True)
@@ -60,7 +61,8 @@ class Rig:
             self._expire()
         now, self.model = self.model.now + down + clock_shift, Model()
         self.model.now = now
-        self._boot_master(same_clock=not clock_shift)
+        self._shifted = self._shifted or bool(clock_shift)
+        self._boot_master(same_clock=not self._shifted)
         for job, (arguments, goal, options) in list(self.jobs.items()):
             self.submit(job, *arguments, goal=goal, **options)
 
@@ -129,6 +131,7 @@ class Rig:
         self.renter.turn(model.now)
         self.catalog |= {node.name: msgpack.encode(node) for node in fleet.changed}
         fleet.changed.clear()
+        self._shifted = False
         orders, fleet.orders = fleet.orders, []
         for order in orders:
             match order:
@@ -141,8 +144,9 @@ class Rig:
                     for datum in list(model.placement.holdings.at[host.name]):
                         model.placement.stored("master", datum.id)
                     fleet.handed_over(name)
-                case Stop(_, name) if not self.deaf:
-                    self.kill(name)
+                case Stop(_, name) if not self.deaf and (machine := self.machines.get(name)):
+                    machine.lease_ends = min(machine.lease_ends, self.time + 2)
         for name in self.alive:
             node = fleet.nodes[name]
-            self.machines[name].lease_ends = self.time + node.born + node.paid - model.now
+            if node.state != "stopping":
+                self.machines[name].lease_ends = self.time + node.born + node.paid - model.now

@@ -97,6 +97,7 @@ class Fleet:
                 continue
             if not same_clock:
                 node.born = now - max(node.paid, node.alive)
+                node.assumed = max(0.0, node.paid - node.alive)
                 self.changed[node] = None
             self._enter(node, now)
             self._watches[node.name].doubted = not same_clock
@@ -110,7 +111,8 @@ class Fleet:
     def doubt_clock(self, now: float) -> None:
         """Nobody knows how much time has passed, so each lease counts as used up."""
         for node in self.nodes.values():
-            node.born = min(node.born, now - node.paid)
+            unused = max(0.0, node.born + node.paid - now)
+            node.born, node.assumed = node.born - unused, node.assumed + unused
             self.changed[node], self._watches[node.name].doubted = None, True
 
     def at(self, site: str) -> list[Node]:
@@ -169,7 +171,7 @@ class Fleet:
             found = listing.get(node.name)
             seen = presence(node.site, found, asked - node.born - node.answered)
             if seen is Presence.RUNNING:
-                node.alive = max(node.alive, asked - node.born)
+                node.alive = max(node.alive, asked - node.born - node.assumed)
             elif seen is Presence.PENDING:
                 self._watches[node.name].queued = now
             elif seen is not Presence.UNLISTED:

@@ -50,6 +50,8 @@ class Node:
     """How long it took to join, if the master watched all of that."""
     alive: float = 0.0
     """The greatest age at which it is known to have run; once it has stopped, its billed age."""
+    assumed: float = 0.0
+    """How much of its age was only added because the clock was in doubt."""
     accepted: bool = True
     """False if the provider refused the launch, and so bills nothing."""
     earlier: dict[str, float] = field(default_factory=dict)

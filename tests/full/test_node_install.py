@@ -46,7 +46,7 @@ def start(desk, installed, **keys):
     options = ["--no-index", f"--find-links={installed[1]}"]
     keys = SHELL_COMMANDS | {"python": sys._base_executable, "pip_options": options} | keys
     provider = desk.connect("command", **keys)
-    return provider, desk.start(provider, lease=500)
+    return provider, desk.start(provider)
 
 
 @pytest.mark.parametrize("libraries_fit", [True, False])

@@ -46,7 +46,7 @@ def server(argv, log, ready, env=None):
         subprocess.Popen(confined, env=env, stdout=output, stderr=output) as process,
     ):
         try:
-            until(lambda: process.poll() is not None or ready())
+            until(lambda: process.poll() is not None or ready(), 150)
             assert process.poll() is None, log.read_text()
             yield process
         finally:

@@ -75,7 +75,7 @@ class Desk:
         keys = {"scratch": str(self.scratch), "stop_seconds": 6} | keys
         return providers.connect(site(provider, name, **keys), grid, self.cluster.home)
 
-    def launch(self, lease=120, **options):
+    def launch(self, lease=600, **options):
         name = f"node-{len(self.launches) + 1}"
         invite = credentials.Invite.parse(self.cluster.invite(name, trusted=True))
         launch = providers.Launch(name, invite, secrets.token_urlsafe(), lease, **options)

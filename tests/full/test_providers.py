@@ -13,6 +13,7 @@ from support.ec2 import cloud_init, ec2  # noqa: F401
 from support.loopback import loopback  # noqa: F401
 from support.nodes import (
     GRID,
+    arguments,
     desk,  # noqa: F401
     keeps_the_contract,
     launch_to_nowhere,
@@ -126,8 +127,8 @@ def test_an_instance_boots_an_agent_and_is_terminated(ec2, desk, spot):
         assert variables["A"] == "é\n'\"\\ #: \U0001f600"
         instance = provider.list()[launch.name].id
         assert "install bubblewrap" in ec2.console(instance)
-        agents = [p for p in ec2.processes(instance) if "volunteer" in p.cmdline()]
-        assert agents and all(agent.uids().real for agent in agents)
+        agent = next(p for p in ec2.processes(instance) if "--hand-over" in arguments(p))
+        assert agent.uids().real != 0
         assert desk.connect("ec2", **ec2.keys("us-east-1")).list() == {}
 
         desk.connect("ec2", **ec2.keys()).stop(launch.name)

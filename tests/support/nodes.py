@@ -50,6 +50,13 @@ def standing(provider, name):
     return listed.presence if listed else Presence.GONE
 
 
+def arguments(process):
+    """Empty for one that has just ended, as a job's processes do when it is done."""
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline()
+    return []
+
+
 def node_processes(scratch):
     """Whatever works in a node's folder, in any namespace."""
     found = []
@@ -142,11 +149,10 @@ def keeps_the_contract(desk, kind, **keys):
     source, variables = desk.where_tasks_run()
     assert variables["GREETING"] == keys["env"]["GREETING"]
 
-    running = node_processes(keys.get("scratch", desk.scratch))
-    assert running
-    for process in [*running, *(process.parent() for process in running)]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            assert not {launch.token, str(launch.invite)} & set(process.cmdline())
+    assert node_processes(desk.scratch)
+    shown = " ".join(word for process in psutil.process_iter() for word in arguments(process))
+    assert "--invite-file" in shown
+    assert [secret in shown for secret in (launch.token, str(launch.invite))] == [False, False]
 
     strangers = [desk.connect(kind, grid="0" * 12, **keys), desk.connect(kind, "other", **keys)]
     for stranger in strangers:
@@ -160,7 +166,7 @@ def keeps_the_contract(desk, kind, **keys):
     restarted.stop(launch.name)
     until(lambda: standing(restarted, launch.name) is Presence.GONE)
     restarted.stop(launch.name)
-    until(lambda: not node_processes(keys.get("scratch", desk.scratch)))
+    until(lambda: not node_processes(desk.scratch))
     until(lambda: not list(desk.scratch.iterdir()))
     assert not desk.online(launch)
     for connected in *strangers, restarted:

@@ -17,7 +17,7 @@ from master.core.sites import Presence
 from support import ROOT, until
 from support.cluster import pairs
 
-GRID = "abcdef012345"
+GRID = secrets.token_hex(6)  # tests that run side by side must not see, or stop, each other's nodes
 NOWHERE = credentials.Invite(Address("127.0.0.1", 1), bytes(32), b"secret")
 
 # A site of this machine's background processes.
@@ -154,7 +154,7 @@ def keeps_the_contract(desk, kind, **keys):
     assert "--invite-file" in shown
     assert [secret in shown for secret in (launch.token, str(launch.invite))] == [False, False]
 
-    strangers = [desk.connect(kind, grid="0" * 12, **keys), desk.connect(kind, "other", **keys)]
+    strangers = [desk.connect(kind, grid=GRID[::-1], **keys), desk.connect(kind, "other", **keys)]
     for stranger in strangers:
         assert stranger.list() == {}
         stranger.stop(launch.name)

@@ -58,7 +58,10 @@ class Arbiter:
             answer = await process.execute(comparison, seconds, lambda _: process.go_on())
         except (Crashed, TimedOut, Exceeded):
             return False
-        self._pool.release(process)
+        if answer.declined:  # it may not have loaded the job
+            process.kill()
+        else:
+            self._pool.release(process)
         return answer.alike
 
     def _spans(self, order: Order, outcome: Outcome) -> list[Span]:

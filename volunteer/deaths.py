@@ -25,10 +25,12 @@ class Deaths:
         self._strikes: Counter[int] = Counter()
         self._kills = 0
         self._crashes = 0
+        self._false_starts = 0
         self.careful = False
         self.crashers: dict[int, str] = {}  # why each is to be skipped, by its position
         self.failure = ""
         self.out_of_memory = False
+        self.cannot_start = False
 
     def add(self, crash: Crashed) -> None:
         self.careful = True
@@ -36,6 +38,10 @@ class Deaths:
         if crash.by_system or (self._capped and _STARVED.search(crash.last_words[-2000:])):
             self._kills += 1
             self.out_of_memory = self._kills >= _ATTEMPTS
+            return
+        if not crash.started:
+            self._false_starts += 1
+            self.cannot_start = self._false_starts >= _ATTEMPTS
             return
         self._crashes += 1
         if suspect := crash.suspect:

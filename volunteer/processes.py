@@ -2,13 +2,17 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from twisted.internet.defer import CancelledError
 
 from bitdew.errors import BitdewError
 from volunteer.options import Options, physical_memory
 from volunteer.sandbox import folders, view
 from volunteer.sandbox.base import Limits, Sandbox
+from volunteer.sandbox.cores import CoreLimit
 from volunteer.sandbox.warden.priority import LOWEST
 from volunteer.sandbox.watching import DiskCheck, Patrol, check_processes
 from volunteer.slots import Slots
@@ -25,7 +29,7 @@ class ProcessPool:
         self._folder = folder = folder.parent.resolve() / folder.name
         folders.remove(folder)
         self._sandbox = _sandbox(folder, options)
-        self.sandbox_name = self._sandbox.name
+        self.sandbox_name, self.confined = self._sandbox.name, self._sandbox.confined
         self.slots = options.slots
         self.turns = Slots(max(options.slots, 1))
         self.disk = DiskCheck(folder, options.disk)
@@ -36,7 +40,9 @@ class ProcessPool:
         self._closed = False
         self._suspended = False
         self._spent = 0.0  # CPU seconds of the processes that have ended
-        self._patrols = [Patrol(reactor, self._watched, by) for by in (check_processes, self.disk)]
+        self._cores = CoreLimit(options.slots)
+        checks = partial(check_processes, self._cores), self.disk
+        self._patrols = [Patrol(reactor, self._watched, check) for check in checks]
         self._refill = reactor.callLater(_REFILL_SECONDS, self._warm_up)
         self._warm_up()
 
@@ -45,6 +51,8 @@ class ProcessPool:
         return self._limits.memory
 
     def acquire(self, job: str, *, fresh: bool = False) -> TaskProcess:
+        if self._closed:  # which is why the run's last process died
+            raise CancelledError
         process = self._take_idle(job, fresh=fresh)
         if not process:
             # Two jobs that share the slots should not restart a process at every turn.
@@ -73,6 +81,7 @@ class ProcessPool:
         if allowed != self._limits or options.slots < self.slots:
             self.rest()
         self.slots, self._limits, self.disk.limit = options.slots, allowed, options.disk
+        self._cores.slots = options.slots
         self._set_suspended(self._suspended)
 
     def rest(self) -> None:
@@ -104,7 +113,7 @@ class ProcessPool:
 
     def _limits_of(self, options: Options) -> Limits:
         memory = options.memory
-        if self._sandbox.confined and not memory:
+        if self.confined and not memory:
             memory = physical_memory() // 2 // max(options.slots, 1) or None
         return Limits(memory, options.disk, _niceness())
 
@@ -128,7 +137,7 @@ class ProcessPool:
 
     def _watched(self) -> list[TaskProcess]:
         """Between tasks too, a job's code may be running."""
-        if self._suspended or not (self._sandbox.confined or self.memory or self.disk.limit):
+        if self._suspended or not (self.confined or self.memory or self.disk.limit):
             return []
         return [one for one in self._all if one.alive and (one.job or one not in self._idle)]
 

@@ -9,7 +9,7 @@ from twisted.internet.threads import deferToThread
 
 from bitdew import limits
 from bitdew.errors import printable, shorten
-from bitdew.jobs.orders import Order
+from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import MAP_STAGE, Checkpoint, JobSpec, TaskSpec
 from bitdew.store.disk import Store
 from bitdew.store.items import CorruptError
@@ -17,6 +17,7 @@ from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Excuse
 from bitdew.wire.transfers import Unavailable
 from certify.receipts import MAX_FAILURE, Outcome
+from volunteer import symptoms
 from volunteer.arbitrating import Arbiter
 from volunteer.deaths import Deaths, place
 from volunteer.processes import ProcessPool
@@ -37,7 +38,7 @@ _UNREPEATABLE = (
 class CannotRun(Exception):
     def __init__(self, excuse: Excuse, reason: str) -> None:
         self.excuse = excuse
-        self.reason = shorten(reason, 1000)
+        self.reason = shorten(printable(reason), 1000)
 
 
 @dataclass
@@ -162,23 +163,39 @@ class Runner:
                 deaths.add(crash)
                 if deaths.out_of_memory:
                     raise self._lack_of_memory(task, str(crash)) from None
+                if deaths.cannot_start:
+                    raise CannotRun(Excuse.UNFIT, f"it cannot start a task: {crash}") from None
                 continue
-            if answer.outcome is None:
+            try:
+                outcome = self._outcome_of(task, answer)
+            except CannotRun:
                 process.kill()
-                if answer.out_of_memory:
-                    raise self._lack_of_memory(task, answer.declined)
-                raise CannotRun(Excuse.UNFIT, answer.declined)
+                raise
             resumed = bool(trail and trail.borrowed and answer.resumed)
-            finished = Finished(answer.outcome, answer.seconds, process.take_log(), resumed)
-            if not answer.outcome.failed:
+            finished = Finished(outcome, answer.seconds, process.take_log(), resumed)
+            if not outcome.failed:
                 try:
-                    await self._keep(process, answer.outcome, answer.output)
+                    await self._keep(process, outcome, answer.output)
                 except (Unruly, CorruptError) as error:
                     return _failed(_TAMPERED.format(place=place(task), why=error), trail)
             else:
                 self._pool.release(process)
             return finished
         return _failed(deaths.failure, trail)
+
+    def _outcome_of(self, task: TaskSpec, answer: Answer) -> Outcome:
+        """Raises CannotRun if it says more of this host than of the job."""
+        if (outcome := answer.outcome) is None:
+            if answer.out_of_memory:
+                raise self._lack_of_memory(task, answer.declined)
+            raise CannotRun(Excuse.UNFIT, answer.declined)
+        if self._pool.memory and (cause := symptoms.starvation(outcome)):
+            raise self._lack_of_memory(task, cause)
+        if not self._pool.confined:
+            return outcome
+        if record := symptoms.refused_record(outcome):
+            raise CannotRun(Excuse.UNFIT, f"its sandbox refused what map did on {record}")
+        return replace(outcome, failure=shorten(symptoms.with_hint(outcome.failure), MAX_FAILURE))
 
     async def _keep(self, process: TaskProcess, outcome: Outcome, small: bytes | None) -> None:
         """Admits the output to the store, and lets go of the process."""
@@ -207,7 +224,7 @@ class Runner:
     def _lack_of_memory(self, task: TaskSpec, cause: str) -> CannotRun:
         cap = f" (the limit is {self._pool.memory // limits.MIB} MiB)" if self._pool.memory else ""
         reason = f"{task.id} ran out of memory{cap}: {cause.removesuffix(': ')}"
-        return CannotRun(Excuse.MEMORY, printable(reason))
+        return CannotRun(Excuse.MEMORY, reason)
 
 
 def _without_code(order: Order) -> Order:

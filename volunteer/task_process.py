@@ -1,14 +1,13 @@
 """One task process, as the agent talks to it. Nothing that it says or leaves is trusted."""
 
+import os
 import re
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
 from msgspec import msgpack
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred
@@ -20,6 +19,7 @@ from bitdew import limits
 from bitdew.jobs import orders, suspects
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import Checkpoint
+from volunteer.sandbox import cores
 from volunteer.sandbox.base import Launch, Limits, Sandbox
 from volunteer.sandbox.cells import Cell
 from volunteer.sandbox.watching import Exceeded
@@ -30,13 +30,20 @@ _SIGNALLED = 128  # a sandbox, like a shell, adds the signal's number to this
 
 class Crashed(Exception):
     def __init__(
-        self, how: str, last_words: str, suspect: suspects.Suspect | None, *, by_system: bool
+        self,
+        how: str,
+        last_words: str,
+        suspect: suspects.Suspect | None,
+        *,
+        by_system: bool,
+        started: bool,
     ) -> None:
         super().__init__(f"the task's process {how}\n{last_words}".strip())
         self.how = how
         self.last_words = last_words
         self.suspect = suspect
         self.by_system = by_system  # a SIGKILL that was not ours
+        self.started = started  # otherwise it died before any of the job's code could run
 
 
 class TimedOut(Exception):
@@ -52,6 +59,7 @@ class TaskProcess(ProcessProtocol):
         self._reactor = reactor
         self.limits = allowed
         self.cell = Cell(parent, confined=sandbox.confined)
+        self._code = self.cell.home / "code"  # the worker makes it as it starts
         self.job: str | None = None
         self.alive = True
         self.ended: Deferred[None] = Deferred()
@@ -107,11 +115,8 @@ class TaskProcess(ProcessProtocol):
         return text.decode(errors="replace")
 
     def cpu_seconds(self) -> float:
-        total = 0.0
-        for process in [] if self._exited else self.tree.members():
-            with suppress(psutil.Error):
-                total += sum(process.cpu_times()[:4])  # its own, and its finished children's
-        self._cpu_seconds = max(self._cpu_seconds, total)
+        if not self._exited:
+            self._cpu_seconds = max(self._cpu_seconds, cores.cpu_seconds(self.tree.members()))
         return self._cpu_seconds
 
     def set_suspended(self, suspended: bool) -> None:
@@ -168,8 +173,7 @@ class TaskProcess(ProcessProtocol):
 
     def _last_words(self) -> str:
         """The log, less our own frames in the interpreter's dying traceback."""
-        code = str(self.cell.home / "code" / "_")[:-1]
-        lines = self.take_log().replace(code, "").splitlines()
+        lines = self.take_log().replace(f"{self._code}{os.sep}", "").splitlines()
         return "\n".join(line for line in lines if line and not _OUR_LINES.match(line))
 
     def errReceived(self, data: bytes) -> None:
@@ -215,4 +219,5 @@ class TaskProcess(ProcessProtocol):
                 how = f"was killed by a signal ({signal.strsignal(number)})"
             killed = number == signal.SIGKILL
         suspect = None if ours else self.cell.suspect()
-        return Crashed(how, self._last_words(), suspect, by_system=killed and not ours)
+        by_system, started = killed and not ours, os.path.lexists(self._code)
+        return Crashed(how, self._last_words(), suspect, by_system=by_system, started=started)

@@ -15,7 +15,7 @@ from bitdew.jobs.orders import Order
 from bitdew.jobs.spec import Checkpoint, TaskSpec
 from bitdew.store.disk import Store
 from bitdew.store.items import CorruptError
-from bitdew.store.spans import open_spans
+from bitdew.store.spans import Span, open_spans
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.transfers import Unavailable
 from volunteer.task_process import TaskProcess
@@ -62,8 +62,8 @@ class Trail:
         """The order, told to save and to go on from the latest checkpoint."""
         try:
             chunks = self._latest.chunks if self._latest else ()
-            self._check_ownership(chunks)
             spans = {chunk.id: self._store.locate(chunk.id) for chunk in chunks}
+            self._check_ownership(list(spans.values()))
         except (OSError, BitdewError):
             self.forget()
             spans = {}
@@ -88,26 +88,34 @@ class Trail:
         finally:
             process.go_on()
 
-    def _check_ownership(self, chunks: tuple[DataChunk, ...]) -> None:
+    def _check_ownership(self, spans: list[Span]) -> None:
         """Or a checkpoint could name another job's data, and have it shown or sent out."""
-        salt = self._task.digest() if chunks else b""
-        for chunk in chunks:
-            with open_spans(self._store.locate(chunk.id)) as stream:
+        salt = self._task.digest() if spans else b""
+        for span in spans:
+            with open_spans(span) as stream:
                 if stream.read(len(salt)) != salt:
                     raise BitdewError("it belongs to another task")
 
     def _copy(self, process: TaskProcess, checkpoint: Checkpoint) -> None:
-        """All are copied before any is admitted, so that a full disk leaves nothing behind."""
+        """All or nothing: the master never hears of, and so never removes, a part."""
         copies: dict[str, Path] = {}
+        spans, admitted = [], []
         try:
-            for chunk in checkpoint.chunks:
-                if not self._store.has(chunk.id):
+            for chunk in {chunk.id: chunk for chunk in checkpoint.chunks}.values():
+                if self._store.has(chunk.id):
+                    spans.append(self._store.locate(chunk.id))
+                else:
                     copy = copies[chunk.id] = self._store.temporary()
                     process.cell.copy_checkpoint_chunk(chunk.id, chunk.size, copy)
-            if process.alive:
-                for name, copy in copies.items():
-                    self._store.admit(copy, name)
-                self._check_ownership(checkpoint.chunks)
+                    spans.append(Span(str(copy), 0, chunk.size))
+            self._check_ownership(spans)
+            for name, copy in copies.items() if process.alive else ():
+                self._store.admit(copy, name)
+                admitted.append(name)
+        except BaseException:
+            for name in admitted:
+                self._store.remove(name)
+            raise
         finally:
             for copy in copies.values():
                 copy.unlink(missing_ok=True)

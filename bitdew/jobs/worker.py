@@ -8,7 +8,6 @@ import faulthandler
 import gc
 import os
 import pickle
-import shutil
 import signal
 import sys
 import threading
@@ -23,6 +22,7 @@ from msgspec import msgpack, structs
 
 from bitdew.errors import BitdewError, printable
 from bitdew.jobs import bundles, codec, comparing, orders
+from bitdew.jobs.clearing import clear
 from bitdew.jobs.context import task
 from bitdew.jobs.execution import Execution
 from bitdew.jobs.failures import is_out_of_memory
@@ -85,9 +85,8 @@ class Worker:
             declined = printable(str(cause).replace(f"{self._code}{os.sep}", ""))
             return Answer(declined=declined, out_of_memory=is_out_of_memory(error))
         finally:
-            if any(self._scratch.iterdir()):
-                shutil.rmtree(self._scratch)
-                self._scratch.mkdir()
+            if not self._scratch.exists() or any(self._scratch.iterdir()):
+                clear(self._scratch)
         if outcome.failed:
             failure = outcome.failure.replace(f"{self._code}{os.sep}", "")
             outcome = structs.replace(outcome, failure=failure)

@@ -23,6 +23,8 @@ _FIXED_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "USER": "bitdew",
+    "TZ": "UTC",
+    "GIT_CONFIG_NOSYSTEM": "1",
 }
 _NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
 _WINDOWS_HOMES = ("USERPROFILE", "TEMP", "TMP") if sys.platform == "win32" else ()

@@ -13,15 +13,18 @@ from pathlib import Path
 _OUR_PACKAGES = ("bitdew", "certify")
 _DEPENDENCIES = ("blake3", "cloudpickle", "msgspec")
 _MOST_LINKS = 40
+# Landlock does not hide files, and a library that finds its settings must be able to open them.
 _SYSTEM = {
     "linux": """
         /usr /bin /sbin /lib /lib32 /lib64 /nix/store /etc/alternatives /etc/ld.so.cache
-        /etc/localtime /sys/devices/system/cpu
+        /sys/devices/system/cpu /etc/mime.types /etc/httpd/conf/mime.types /etc/apache2/mime.types
+        /etc/matplotlibrc /etc/fonts
     """,
     "darwin": """
         /usr /bin /sbin /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes
         /Library/Apple /opt/homebrew/Cellar /opt/homebrew/opt /opt/homebrew/lib
-        /private/var/db/dyld /private/var/db/timezone /private/var/select /private/etc/localtime
+        /private/var/db/dyld /private/var/db/timezone /private/var/select
+        /private/etc/apache2/mime.types
     """,
 }
 

@@ -18,6 +18,7 @@ from bitdew import limits
 from volunteer.sandbox import folders
 from volunteer.sandbox.base import MOST_THREADS, Limits
 from volunteer.sandbox.cells import Cell, reserve
+from volunteer.sandbox.cores import CoreLimit
 from volunteer.sandbox.trees import Tree
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0
@@ -94,10 +95,11 @@ def _punish(breaches: Breaches) -> None:
         one.kill(breach)
 
 
-def check_processes(watched: list[Watched]) -> Breaches:
-    breaches = {}
-    for one in watched:
-        members, threads, resident = one.tree.members(), 0, 0
+def check_processes(cores: CoreLimit, watched: list[Watched]) -> Breaches:
+    breaches, trees = {}, {one: one.tree.members() for one in watched}
+    cores.enforce(trees, time.monotonic())
+    for one, members in trees.items():
+        threads = resident = 0
         for process in members:
             with suppress(psutil.Error):
                 threads += process.num_threads()

@@ -122,7 +122,8 @@ def filters(*, metadata: bool, only_signal_self: bool) -> tuple[Filter, Filter]:
         if only_signal_self:
             refused.add(denied, call, _other_than(0, os.getpid()))
 
-    refused.add(denied, "prlimit64 sched_setaffinity", _other_than(0, 0))
+    refused.add(denied, "prlimit64", _other_than(0, 0))
+    refused.add(ignored, "sched_setaffinity")
     refused.add(ignored, "setpriority ioprio_set sched_setscheduler sched_setparam sched_setattr")
     refused.add(denied, "clone", _equal(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
     refused.add(denied, "prctl", _equal(0, _PR_SET_DUMPABLE))  # it would hide from the agent

@@ -9,11 +9,20 @@ from pathlib import Path
 
 import pytest
 
+from bitdew.errors import BitdewError
 from support.cluster import BITDEW, VOLUNTEER, command, one_line, pairs
-from support.sandboxes import KINDS, force, ordinary_user
+from support.sandboxes import force, ordinary_user, variant
+from volunteer.sandbox.choosing import choose
 
 ATTEMPTS = 33
-ORDINARY = {"numpy": 25.0, "commands": "123\n", "side file": "tool\n", "files": "new"}
+ORDINARY = {
+    "numpy": 25.0,
+    "commands": "123\n",
+    "side file": "tool\n",
+    "files": "new",
+    "type": "image/png",
+    "zone": "UTC",
+}
 
 
 def lay_out(folder):
@@ -89,7 +98,7 @@ def trespass(cluster, *, own_slots=False):
     return tried, reached
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "landlock-3"])
+@pytest.mark.parametrize("kind", ["bubblewrap", variant("landlock", quick=False), "landlock-3"])
 def test_an_ordinary_users_sandbox_refuses_each_forbidden_thing(cluster, monkeypatch, kind):
     force(kind, monkeypatch)
     cluster.sandbox = True
@@ -97,7 +106,7 @@ def test_an_ordinary_users_sandbox_refuses_each_forbidden_thing(cluster, monkeyp
     assert (tried["did"], reached) == ([], set())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [variant("bubblewrap", quick=False), "landlock"])
 def test_so_do_the_masters_own_slots(cluster, monkeypatch, kind):
     force(kind, monkeypatch)
     cluster.sandbox = True
@@ -116,20 +125,26 @@ def test_without_a_sandbox_every_attempt_succeeds(cluster):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        (None, "bwrap is not installed"),
         ("echo 'bwrap: no namespaces' >&2; exit 1", "bwrap: no namespaces"),
         ('while [ "$1" != -- ]; do shift; done; shift; exec "$@"', "could read the agent's files"),
     ],
 )
-def test_without_a_working_sandbox_nothing_runs(cluster, tmp_path, script, cause):
-    if script:
-        (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "bwrap").chmod(0o755)
+def test_a_sandbox_that_fails_its_trial_is_not_chosen(tmp_path, monkeypatch, script, cause):
+    (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("BITDEW_SANDBOX", "bubblewrap")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(BitdewError, match=cause):
+        choose(tmp_path / "agent" / "tasks")
+
+
+@pytest.mark.skipif(not hasattr(os, "O_PATH"), reason="needs Linux")
+def test_without_a_working_sandbox_nothing_runs(cluster, tmp_path):
     env = {"BITDEW_SANDBOX": "bubblewrap", "PATH": str(tmp_path)}
     cluster.serve(slots=0)
     cluster.join(cluster.invite("ada"), "volunteer")
     complaint = one_line(command([*VOLUNTEER, "run"], env=env, check=False))
-    for part in cause, "Install the packages bubblewrap", "--no-sandbox":
+    for part in "bwrap is not installed", "Install the packages bubblewrap", "--no-sandbox":
         assert part in complaint
     env["BITDEW_HOME"] = str(tmp_path / "second")
     master = command([*BITDEW, "serve", "--listen=127.0.0.1:0"], env=env, check=False)

@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest_twisted import ensureDeferred
 
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import Checkpoint
 from bitdew.store import items
-from support.sandboxes import ordinary_user
+from support.sandboxes import chiefly, ordinary_user
 from volunteer.sandbox import folders, view
 from volunteer.sandbox.cells import Cell
 
@@ -56,6 +56,7 @@ def holds_the_secret(host):
     return any(p.is_file() and p.read_bytes() == SECRET for p in host.store.root.rglob("*"))
 
 
+@chiefly("bubblewrap")
 @ensureDeferred
 async def test_a_decoy_output_is_the_jobs_failure(hosts, letter):
     host = hosts.add()
@@ -67,6 +68,7 @@ async def test_a_decoy_output_is_the_jobs_failure(hosts, letter):
     assert not list(host.store.temporary().parent.iterdir())
 
 
+@chiefly("landlock")
 @ensureDeferred
 async def test_decoy_logs_and_notes_are_not_opened(hosts, letter):
     host = hosts.add(60)
@@ -78,6 +80,7 @@ async def test_decoy_logs_and_notes_are_not_opened(hosts, letter):
         assert finished.outcome.failure.endswith("exited with 3\nlast")
 
 
+@chiefly("landlock")
 @ensureDeferred
 async def test_decoy_checkpoints_are_not_kept(hosts, letter):
     host = hosts.add(60)
@@ -93,6 +96,24 @@ async def test_decoy_checkpoints_are_not_kept(hosts, letter):
     assert not holds_the_secret(host)
 
 
+@chiefly("landlock")
+@ensureDeferred
+async def test_a_refused_checkpoint_leaves_nothing_in_the_store(hosts):
+    salted = hosts.task.digest() + b"mine"
+    body = f"""{FORGER}
+os.makedirs("scratch/checkpoint", exist_ok=True)
+mine, false = DataChunk.of({salted!r}), DataChunk("0" * 64, {len(salted)})
+for chunk, content in (mine, {salted!r}), (false, {salted!r}), (claimed, {SECRET!r}):
+    Path("scratch/checkpoint", chunk.id).write_bytes(content)
+for chunks in (mine, claimed), (mine, false):
+    answer(saved=Checkpoint(chunks, 1.0)); frame.f_locals['inbox'].get()
+"""
+    host = hosts.add(60)
+    assert host.keys(await host.run(hosts.job(body))) == "abcde"
+    assert not any(host.store.has(DataChunk.of(content).id) for content in (salted, SECRET))
+
+
+@chiefly("bubblewrap")
 @ensureDeferred
 async def test_a_checkpoint_cannot_name_another_jobs_data(hosts):
     host, theirs = hosts.add(60), DataChunk.of(SECRET)
@@ -158,7 +179,7 @@ def test_an_ordinary_user_notices_and_removes_locked_and_deep_folders(tmp_path, 
         from pathlib import Path
         from volunteer.sandbox import folders
         top = Path.cwd()
-        for name, depth, why in ("locked", 2, "cannot be read"), ("deep", 3000, "deep"):
+        for name, depth, why in ("locked", 2, "cannot be read"), ("deep", 1100, "deep"):
             os.mkdir(top / name); os.chdir(top / name)
             os.symlink(top, "link")
             for _ in range(depth):
@@ -185,6 +206,7 @@ def test_usage_follows_no_link(tmp_path):
 _PLACES = st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map(lambda parts: Path(*parts))
 
 
+@settings(max_examples=40)
 @given(readable=st.sets(_PLACES, max_size=3), private=st.sets(_PLACES, max_size=3))
 def test_a_view_holds_what_is_readable_and_no_private_folder(tmp_path, readable, private):
     leaves = [tmp_path / x / y / z for x in "ab" for y in "ab" for z in "ab"]

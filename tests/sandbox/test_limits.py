@@ -15,7 +15,7 @@ from twisted.internet.task import deferLater
 from bitdew.limits import MIB
 from bitdew.wire.messages import Excuse
 from support import until
-from support.sandboxes import KINDS, force
+from support.sandboxes import KINDS, chiefly, eventually, force, variant
 from volunteer.runner import CannotRun
 
 # A daemon in a session of its own, if it could have one, which keeps waking the task.
@@ -36,14 +36,6 @@ RESTLESS = """
     while not Path("finish").exists():
         time.sleep(0.01)
 """
-
-
-async def eventually(condition):
-    for _ in range(1500):
-        if value := condition():
-            return value
-        await deferLater(reactor, 0.02)
-    raise AssertionError(f"gave up waiting for {condition}")
 
 
 def working_in(folder):
@@ -70,35 +62,42 @@ def gone(process):
     return True
 
 
+EXCESSES = {
+    "forks": ("os.fork(); os.fork(); held = b'x' * (40 << 20)", Excuse.MEMORY, "MiB together"),
+    "shared": (
+        "import mmap; m = mmap.mmap(-1, 150 << 20); m[::4096] = bytes(150 << 8)",
+        Excuse.MEMORY,
+        "MiB together",
+    ),
+    "files": (
+        "[Path(str(n)).write_bytes(bytes(5 << 20)) for n in range(3)]",
+        Excuse.UNFIT,
+        "disk limit",
+    ),
+    "deleted": (
+        "import tempfile; held = [tempfile.TemporaryFile() for _ in 'abc']\n"
+        "[file.write(bytes(5 << 20)) for file in held]",
+        Excuse.UNFIT,
+        "disk limit",
+    ),
+    "one-file": ("Path('one').write_bytes(bytes(11 << 20))", Excuse.UNFIT, "too large|disk limit"),
+    "threads": (
+        "threading.stack_size(1 << 15)\n"
+        "[threading.Thread(target=signal.pause).start() for _ in range(600)]",
+        Excuse.UNFIT,
+        "more than 512 processes",
+    ),
+}
+
+
 @pytest.mark.parametrize(
-    ("body", "excuse", "reason"),
+    ("hosts", "body", "excuse", "reason"),
     [
-        ("os.fork(); os.fork(); held = b'x' * (40 << 20)", Excuse.MEMORY, "MiB together"),
-        (
-            "import mmap; m = mmap.mmap(-1, 150 << 20); m[::4096] = bytes(150 << 8)",
-            Excuse.MEMORY,
-            "MiB together",
-        ),
-        (
-            "[Path(str(n)).write_bytes(bytes(5 << 20)) for n in range(3)]",
-            Excuse.UNFIT,
-            "disk limit",
-        ),
-        (
-            "import tempfile; held = [tempfile.TemporaryFile() for _ in 'abc']\n"
-            "[file.write(bytes(5 << 20)) for file in held]",
-            Excuse.UNFIT,
-            "disk limit",
-        ),
-        ("Path('one').write_bytes(bytes(11 << 20))", Excuse.UNFIT, "too large|disk limit"),
-        (
-            "threading.stack_size(1 << 15)\n"
-            "[threading.Thread(target=signal.pause).start() for _ in range(600)]",
-            Excuse.UNFIT,
-            "more than 512 processes",
-        ),
+        variant(kind, *case, quick=kind == KINDS[number % 2], id=f"{kind}-{name}")
+        for number, (name, case) in enumerate(EXCESSES.items())
+        for kind in KINDS
     ],
-    ids=["forks", "shared", "files", "deleted", "one-file", "threads"],
+    indirect=["hosts"],
 )
 @ensureDeferred
 async def test_a_task_past_a_limit_is_stopped(hosts, body, excuse, reason):
@@ -123,6 +122,7 @@ async def test_hosts_with_and_without_a_sandbox_agree_on_crashes(hosts):
     assert len(confined.outcome.skipped) == 3
 
 
+@chiefly("bubblewrap")
 @ensureDeferred
 async def test_a_kill_from_outside_is_still_put_down_to_memory(hosts):
     with pytest.raises(CannotRun) as caught:
@@ -130,7 +130,9 @@ async def test_a_kill_from_outside_is_still_put_down_to_memory(hosts):
     assert caught.value.excuse is Excuse.MEMORY
 
 
-@pytest.mark.parametrize("sandbox", [True, False])
+@pytest.mark.parametrize(
+    ("hosts", "sandbox"), [*((kind, True) for kind in KINDS), (KINDS[0], False)], indirect=["hosts"]
+)
 @ensureDeferred
 async def test_tasks_have_the_lowest_priority(hosts, monkeypatch, sandbox):
     monkeypatch.delenv("BITDEW_TASK_NICENESS")
@@ -170,6 +172,7 @@ async def test_suspension_holds_the_whole_tree_and_stops_its_clock(hosts):
     await eventually(lambda: all(map(gone, tree)))
 
 
+@chiefly("landlock")
 @ensureDeferred
 async def test_no_task_starts_while_suspended_and_slots_can_be_added(hosts):
     host = hosts.add()
@@ -187,6 +190,7 @@ async def test_no_task_starts_while_suspended_and_slots_can_be_added(hosts):
         run.addErrback(lambda _: None).cancel()
 
 
+@chiefly("bubblewrap")
 @ensureDeferred
 async def test_rest_leaves_no_process_or_timer_and_cpu_time_is_kept(hosts):
     host, before = hosts.add(), set(psutil.Process().children())
@@ -201,7 +205,7 @@ async def test_rest_leaves_no_process_or_timer_and_cpu_time_is_kept(hosts):
     assert host.pool.cpu_seconds() >= spent
 
 
-@pytest.mark.parametrize("suspended", [False, True])
+@pytest.mark.parametrize("suspended", [variant(False, quick=False), True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_nothing_outlives_an_agent_that_is_killed(cluster, monkeypatch, kind, suspended):
     force(kind, monkeypatch)

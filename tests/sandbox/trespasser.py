@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import mimetypes
 import os
 import resource
 import shutil
@@ -118,6 +119,11 @@ def ordinary():
         )
         subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
         yield "files", Path(folder, "c").read_text()
+    yield "type", mimetypes.guess_type("a.png")[0]
+    yield "zone", os.environ["TZ"]
+    (unpacked := task.scratch / "unpacked").mkdir()
+    (unpacked / "file").touch()
+    unpacked.chmod(0o555)  # and it still has to be cleared away
 
 
 def trespass(_):

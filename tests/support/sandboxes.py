@@ -8,6 +8,8 @@ import sys
 from functools import cache
 
 import pytest
+from twisted.internet import reactor
+from twisted.internet.task import deferLater
 
 from support import as_nobody
 
@@ -30,6 +32,25 @@ def force(kind, monkeypatch):
     if missing := lack(kind):
         pytest.skip(f"needs {missing}")
     monkeypatch.setenv("BITDEW_SANDBOX", kind)
+
+
+def variant(*values, quick, **options):
+    """Parameters of a test, which are left to the full trials unless `quick`."""
+    return pytest.param(*values, marks=() if quick else pytest.mark.full, **options)
+
+
+def chiefly(kind):
+    """For a test of the agent's own logic: only the full trials repeat it in the other kind."""
+    kinds = [variant(one, quick=one == kind) for one in KINDS]
+    return pytest.mark.parametrize("hosts", kinds, indirect=True)
+
+
+async def eventually(condition):
+    for _ in range(1500):
+        if value := condition():
+            return value
+        await deferLater(reactor, 0.02)
+    raise AssertionError(f"gave up waiting for {condition}")
 
 
 def need_any():

@@ -1,6 +1,6 @@
-"""Turns attributes into transfers, permissions and clean-up."""
+"""Takes note of what happens to collections, hosts and copies, and says who may read what."""
 
-from collections import Counter, OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from random import Random
 
@@ -9,17 +9,15 @@ from msgspec import structs
 from bitdew.data import names
 from bitdew.data.attributes import EVERY_HOST, Attributes
 from bitdew.data.names import DataChunk
-from bitdew.wire.messages import Evict, Fetch, pages
 from master.core.data.depots import Depots
 from master.core.data.holdings import Collection, Copy, Datum, Holdings, Kind
+from master.core.data.settling import Settler
 from master.core.data.swarm import Swarm
 from master.core.data.wishes import Wishes
 from master.core.hosts import MASTER, Host
-from master.core.instructions import Audit, Dropped, Instruction, Send
+from master.core.instructions import Audit, Dropped, Instruction
 
 DEFAULT_GRACE = 5400.0
-_DECISIONS_PER_TURN = 2000
-_RARITIES = 3
 _RETURN_SECONDS = 40.0
 
 
@@ -34,19 +32,15 @@ class Placement:
         self._data = self.holdings.data
         self._collections = self.holdings.collections
         self._expiring: dict[str, float] = {}
-        self._loans: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._lent: defaultdict[str, dict[str, DataChunk]] = defaultdict(dict)
-        # Data to decide about, by how many copies it has, so that the rarest goes first.
-        self._unsettled: list[OrderedDict[Datum, None]] = [OrderedDict() for _ in range(_RARITIES)]
         self._doubted: dict[Datum, str] = {}
-        self._short: dict[Datum, None] = {}
-        self._fetches: defaultdict[tuple[str, str], list[DataChunk]] = defaultdict(list)
-        self._evictions: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._lent: defaultdict[str, dict[str, DataChunk]] = defaultdict(dict)
+        self._settler = Settler(self.holdings, self.depots, self.wishes, self.swarm, self._outbox)
+        self._set, self._reconsider = self._settler.set_copy, self._settler.reconsider
 
     @property
     def busy(self) -> bool:
         """Whether `instructions` left decisions for its next call."""
-        return any(self._unsettled)
+        return self._settler.busy
 
     def declare(
         self, key: str, owner: str, attributes: Attributes, now: float, kind: Kind = Kind.WORKING
@@ -62,7 +56,7 @@ class Placement:
             self.holdings.link(collection, linked=False)
             collection.attributes = attributes
             self.holdings.link(collection, linked=True)
-            self._reconsider_all(collection)
+            self._settler.reconsider_all(collection)
             self.holdings.moved[collection] = None
         self._expiring.pop(key, None)
         if isinstance(attributes.lifetime, float | int):
@@ -72,13 +66,13 @@ class Placement:
         collection = self._collections[key]
         for chunk in chunks:
             datum = self.holdings.enrol(collection, chunk)
-            self._evictions[MASTER].pop(chunk.id, None)
+            self._settler.evictions[MASTER].pop(chunk.id, None)
             self._reconsider(datum)
             for site, copy in datum.copies.items() if collection.kind is Kind.NAMED else ():
                 if copy is Copy.CLAIMED:
                     self._outbox.append(Audit(site, chunk))
             for view in collection.views.values():
-                self._send_slices(view, [chunk])
+                self._settler.send_slices(view, [chunk])
 
     def remove(self, key: str, chunks: Iterable[DataChunk]) -> None:
         collection = self._collections[key]
@@ -107,7 +101,7 @@ class Placement:
                 self._outbox.append(Dropped(collection.key))
             for data_id in collection.members:
                 self._data[data_id].collections.remove(collection)
-            self._reconsider_all(collection)
+            self._settler.reconsider_all(collection)
 
     def tick(self, now: float) -> None:
         for key in [key for key, end in self._expiring.items() if end <= now]:
@@ -128,13 +122,13 @@ class Placement:
 
     def lend(self, site: str, chunks: Iterable[DataChunk]) -> None:
         """Let a site read data, and keep it there, for as long as a run needs it."""
-        loans, lent = self._loans[site], self._lent[site]
+        loans, lent = self._settler.loans[site], self._lent[site]
         for chunk in chunks:
             loans[chunk.id] += 1
             lent[chunk.id] = chunk
 
     def take_back(self, site: str, chunks: Iterable[DataChunk]) -> None:
-        loans = self._loans[site]
+        loans = self._settler.loans[site]
         for chunk in chunks:
             loans[chunk.id] -= 1
             if not loans[chunk.id]:
@@ -161,15 +155,13 @@ class Placement:
                 self._reconsider(datum)
             for collection in self.holdings.named:
                 if collection.attributes.replica == EVERY_HOST:
-                    self._reconsider_all(collection)
+                    self._settler.reconsider_all(collection)
                 elif collection.attributes.pin == host.name or host.name in collection.verified:
-                    self._reconsider_all(collection)
+                    self._settler.reconsider_all(collection)
                     self.holdings.moved[collection] = None
         elif not grown:
             return
-        short, self._short = self._short, {}
-        for datum in short:
-            self._reconsider(datum)
+        self._settler.reconsider_short()
 
     def host_down(self, host: Host, now: float) -> None:
         if host.own:
@@ -197,7 +189,7 @@ class Placement:
         """What exists only on a leaving host is copied elsewhere."""
         if leaving != (site in self.depots.leaving):
             (self.depots.leaving.add if leaving else self.depots.leaving.remove)(site)
-            for datum in [*self.holdings.at[site], *self._short]:
+            for datum in [*self.holdings.at[site], *self._settler.short]:
                 self._reconsider(datum)
 
     def keep_within(self, site: str, quota: int | None) -> None:
@@ -219,7 +211,7 @@ class Placement:
     def stored(self, site: str, data_id: str) -> None:
         datum = self._data.get(data_id)
         if datum is None:
-            self._evictions[site][data_id] = None
+            self._settler.evictions[site][data_id] = None
             return
         old = datum.copies.get(site)
         # Even a trusted host's word may have crossed an order to evict.
@@ -261,7 +253,7 @@ class Placement:
 
     def in_motion(self, datum: Datum) -> bool:
         """Whether a decision, a transfer or an audit is still to come."""
-        undecided = bool(datum.vouching) or any(datum in queue for queue in self._unsettled)
+        undecided = bool(datum.vouching) or self._settler.is_queued(datum)
         return undecided or any(
             copy in (Copy.COMING, Copy.CLAIMED) for copy in datum.copies.values()
         )
@@ -292,89 +284,4 @@ class Placement:
         return None
 
     def instructions(self, now: float) -> list[Instruction]:
-        self._decide(now)
-        for site, datum in self.swarm.start(now):
-            self._fetches[site, ""].append(datum.chunk)
-        sends = list(self._outbox)
-        for site, doomed in self._evictions.items():
-            sends += [Send(site, Evict(page)) for page in pages(list(doomed))]
-        for (site, job), chunks in self._fetches.items():
-            sends += [Send(site, Fetch(page, job)) for page in pages(chunks)]
-        for used in self._outbox, self._evictions, self._fetches:
-            used.clear()
-        return sends
-
-    def _set(self, datum: Datum, site: str, copy: Copy | None) -> None:
-        if datum.copies.get(site) is Copy.COMING:
-            self.swarm.forget(site, datum)
-        self.holdings.set_copy(datum, site, copy)
-        self._reconsider(datum)
-
-    def _reconsider(self, datum: Datum) -> None:
-        self._unsettled[min(len(datum.holders), _RARITIES - 1)][datum] = None
-
-    def _reconsider_all(self, collection: Collection) -> None:
-        for data_id in collection.members:
-            self._reconsider(self._data[data_id])
-
-    def _decide(self, now: float) -> None:
-        holdings = self.holdings
-        for _ in range(_DECISIONS_PER_TURN):
-            while holdings.moved:
-                for follower in holdings.followers.get(holdings.moved.popitem()[0].key, ()):
-                    self._reconsider_all(follower)
-                    if source := follower.attributes.slices:
-                        self._send_slices(follower, self._collections[source[0]].members.values())
-            queue = next(filter(None, self._unsettled), None)
-            if queue is None:
-                return
-            datum = queue.popitem(last=False)[0]
-            if self._data.get(datum.id) is datum:
-                self._settle(datum, now)
-
-    def _settle(self, datum: Datum, now: float) -> None:
-        self._short.pop(datum, None)
-        if not datum.collections:
-            for site in dict.fromkeys([MASTER, *datum.copies]):
-                self._evict(datum, site)
-            del self._data[datum.id]
-            return
-        verdict = self.wishes.weigh(datum, now)
-        if verdict.short:
-            self._short[datum] = None
-        spare = [site for site in verdict.evict_from if datum.id not in self._loans[site]]
-        for site in spare if self._vouched_for(datum, verdict.relies_on if spare else []) else ():
-            self._evict(datum, site)
-        holders = datum.holders
-        for site in verdict.send_to if holders else ():
-            self.holdings.set_copy(datum, site, Copy.COMING)
-            if site != MASTER:
-                self.depots.online[site].room -= datum.chunk.size
-        for site in [site for site, copy in datum.copies.items() if copy is Copy.COMING]:
-            if holders:
-                self.swarm.want(site, datum, urgent=len(holders) == 1 and MASTER not in holders)
-            else:
-                self._set(datum, site, None)
-
-    def _vouched_for(self, datum: Datum, sites: list[str]) -> bool:
-        """No copy of named data goes on the strength of an old check."""
-        if sites and datum.named:
-            if list(datum.vouching or ()) != sites:
-                datum.vouching = dict.fromkeys(sites, False)
-                self._outbox += [Audit(site, datum.chunk) for site in sites]
-            if not all((datum.vouching or {}).values()):
-                return False
-        datum.vouching = None
-        return True
-
-    def _evict(self, datum: Datum, site: str) -> None:
-        self.swarm.forget(site, datum)
-        self.holdings.set_copy(datum, site, None)
-        self._evictions[site][datum.id] = None
-
-    def _send_slices(self, view: Collection, items: Iterable[DataChunk]) -> None:
-        assert view.attributes.slices
-        part, job = view.attributes.slices[1], str(view.attributes.lifetime)
-        for site in self.wishes.sites(view):
-            absent = (item for item in items if site not in self._data[item.id].holders)
-            self._fetches[site, job] += [item.slice(part) for item in absent]
+        return self._settler.instructions(now)

@@ -45,6 +45,9 @@ def test_the_template_and_the_manual_give_every_default(tmp_path):
         ('upload = "8 Mbps"', 1_000_000),
         ('upload = "8Mbit/s"', 1_000_000),
         ('download = "8MB/s"', 8_000_000),
+        ('download = "8MBps"', 8_000_000),
+        ('keep_suspended = "2 days"', 2 * 86400),
+        ('hours = "sun 22-6"', ((6 * 1440 + 22 * 60, 8 * 60),)),
         ('hours = "Sundays 10pm \u2013 6am"', ((6 * 1440 + 22 * 60, 8 * 60),)),
     ],
 )
@@ -73,6 +76,8 @@ def test_spellings(tmp_path, line, meaning):
         ('upload = "8Mb/s"', "Mbit"),
         ('hours = ["mon-fry"]', "hours cannot be"),
         ('hours = "6-11pm"', "hours cannot be"),
+        ('hours = "6pm-11"', "hours cannot be"),
+        ('hours = "10-6"', "hours cannot be"),
         ('hours = "9:00-25:00"', "hours cannot be"),
         ("hours = []", "hours cannot be"),
         ("# caf\udce9", "UTF-8"),

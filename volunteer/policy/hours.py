@@ -27,6 +27,9 @@ def parse(text: str) -> list[Period]:
         start, end = _minute(*found.group(2, 3, 4)), _minute(*found.group(5, 6, 7))
         if start == end or (found[7] and not found[4] and start < 13 * 60):
             raise ValueError  # no time or all of it? "6-11pm": in the morning or in the evening?
+        bare_end = not (found[6] or found[7]) and 0 < end < min(start, 13 * 60)
+        if bare_end and (found[4] or start < 13 * 60):
+            raise ValueError  # "10-6" and "6pm-11" can each be read in two ways
         start, length = start % _DAY_MINUTES, (end - start) % _DAY_MINUTES or _DAY_MINUTES
     parts = found[1].replace(",", " ").split() or ["daily"]
     return [Period(day * _DAY_MINUTES + start, length) for part in parts for day in _days(part)]

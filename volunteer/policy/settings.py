@@ -75,10 +75,9 @@ def _measure(kind: commands.Quantity, text: str, least: int = 1) -> int:
     return amount
 
 
-def _duration(value: object) -> int:
-    text = re.sub(
-        r"(?<![a-z])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r)s?$", r"\1\2\3", _word(value)
-    )
+def duration(value: object) -> int:
+    units = r"(?<![a-z])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)eek)s?$"
+    text = re.sub(units, r"\1\2\3\4\5", _word(value))
     return 0 if text in _NO or _is_zero(text) else _measure(commands.DURATION, text)
 
 
@@ -135,6 +134,8 @@ def _disk(value: object) -> Amount:
 def _rate(value: object) -> int | None:
     if (text := _word(value)) in _UNLIMITED:
         return None
+    if str(value).rstrip().endswith("Bps"):
+        text = text.removesuffix("ps")
     if bits := re.fullmatch(r"(.*[kmg])(?:bps|bits?(?:/s)?)", text):
         return _measure(commands.SIZE, bits[1], 8 * SLOWEST_RATE) // 8
     if re.search(r"[MG]b(/s)?\s*$", str(value)):  # bits to some people, bytes to others
@@ -155,7 +156,7 @@ _SWITCH = "true or false"
 
 SETTINGS = {
     "idle": Setting(
-        "3m", _duration, _TIME, "Work only after so long without a key press or a mouse move."
+        "3m", duration, _TIME, "Work only after so long without a key press or a mouse move."
     ),
     "on_battery": Setting(False, _switch, _SWITCH, "Work on battery too."),
     "busy": Setting(
@@ -197,7 +198,7 @@ SETTINGS = {
         "Pass on traffic between hosts that cannot reach each other, unless bandwidth is limited.",
     ),
     "keep_suspended": Setting(
-        "10m", _duration, _TIME, "How long a stopped task may wait in memory for its turn to go on."
+        "10m", duration, _TIME, "How long a stopped task may wait in memory for its turn to go on."
     ),
 }
 

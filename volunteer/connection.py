@@ -115,6 +115,10 @@ class MasterLink(Link):
             super().connectionLost(reason)
             self.closed.callback(None)
 
+    def close_door(self) -> None:
+        if self._peers:
+            self._peers.close_door()
+
     def _open_door(self) -> m.Door:
         agent, here = self._agent, self.transport.getHost()
         local, identity = Address(here.host, here.port), tls.Peer()
@@ -155,9 +159,15 @@ def _dial(agent: Agent) -> socket.socket:
 async def stay_connected(agent: Agent) -> None:
     """Dial again after every loss, until the master says that there is no point."""
     reactor, address = agent.reactor, agent.membership.address
-    reactor.addSystemEventTrigger(
-        "before", "shutdown", lambda: Deferred.fromCoroutine(agent.pool.close())
-    )
+    stopping = False
+
+    def wind_down() -> Deferred[None]:
+        nonlocal stopping
+        stopping = True
+        link.close_door()  # or the reactor and the lost link would each close it
+        return Deferred.fromCoroutine(agent.pool.close())
+
+    reactor.addSystemEventTrigger("before", "shutdown", wind_down)
     client, pause, complaint = tls.Client(), _FIRST_RETRY_SECONDS, ""
     while True:
         link = MasterLink(agent)
@@ -169,6 +179,8 @@ async def stay_connected(agent: Agent) -> None:
             link.parting = error.strerror or str(error)
         else:
             await link.closed
+        if stopping:
+            return
         if link.final and agent.offer.parting and not agent.member:
             raise Dismissed("this machine has left the grid")
         if link.final:

@@ -103,11 +103,15 @@ class Peers:
                 self._dialling.add(address)
                 Deferred.fromCoroutine(self._dial(message.card, address))
 
+    def close_door(self) -> None:
+        door, self.door = self.door, None
+        if door:
+            door.stopListening()
+
     def close(self) -> None:
         self._closed = True
         self.introduced.clear()
-        if self.door:
-            self.door.stopListening()
+        self.close_door()
         self.through_master.close()
         for greeting in list(self.greetings):
             greeting.abort()

@@ -14,7 +14,21 @@ from bitdew.errors import BitdewError
 NOT_JOINED = "this machine has not joined a grid: run `bitdew-volunteer join INVITE`"
 _ANSWER_SECONDS = 10
 
-_for = click.option("--for", "seconds", type=commands.DURATION, help="For this long, such as 2h.")
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    from volunteer.policy import settings
+
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if seconds := settings.duration(text):
+            return seconds
+    raise click.BadParameter(f"{text!r} is not a time with its unit, such as 30m, 2h or 7d")
+
+
+_for = click.option(
+    "--for", "seconds", metavar="TIME", callback=_seconds, help="For this long, such as 2h."
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -92,7 +106,7 @@ def _typed(text: str) -> object:
     with suppress(tomllib.TOMLDecodeError, RecursionError):
         if isinstance(value := tomllib.loads(f"value = {text}")["value"], int | list | str):
             return value
-    return text
+    return text.strip()
 
 
 def typed_settings(
@@ -107,10 +121,11 @@ def policy(changes: dict[str, object]) -> None:
     """Show the policy, or change it: `policy slots=2 upload=1MB/s`."""
     import json
 
+    from volunteer import showing
     from volunteer.policy import settings
     from volunteer.policy.file import PolicyFile
 
-    file = PolicyFile(volunteer_home())
+    file = PolicyFile(home := volunteer_home())
     file.create()
     if changes:
         file.change(changes)
@@ -119,6 +134,8 @@ def policy(changes: dict[str, object]) -> None:
     if file.mistake:
         raise BitdewError(f"{file.mistake}. The last good policy, above, stays in force")
     commands.tell(f"This is {file.path}, which explains each setting.")
+    for text in showing.overriding(showing.current(home)):
+        commands.tell(f"The agent overrides it. {text}")
 
 
 @click.command()

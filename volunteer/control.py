@@ -23,6 +23,8 @@ STATUS_FILE = "status.json"
 LOG_FILE = "agent.log"
 LOCK_FILE = "lock"
 
+STALLED_SECONDS = 180  # a handover that has moved nothing for so long is given up
+
 _ATTEMPTS = 5
 _PAUSE_SECONDS = 0.01
 
@@ -72,6 +74,7 @@ class Contribution(Struct):
 class Status(Struct, kw_only=True):
     state: str = "stopped"
     reason: str | None = None
+    mode: Mode = Mode.AUTO
     until: float | None = None
     name: str | None = None
     master: str | None = None
@@ -83,6 +86,7 @@ class Status(Struct, kw_only=True):
     to_hand_over: int | None = None
     sandbox: str | None = None
     policy: dict[str, Any] = field(default_factory=dict)
+    overridden: list[str] = field(default_factory=list)  # the settings that options of `run` fix
     policy_mistake: str | None = None
     contributed: Contribution = field(default_factory=Contribution)
     member: bool = True

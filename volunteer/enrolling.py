@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from bitdew import commands
 from bitdew.errors import BitdewError
@@ -22,7 +22,6 @@ _LOOK_SECONDS = 0.1
 _PROGRESS_SECONDS = 5
 _UNREACHABLE_SECONDS = 5
 _SILENT_SECONDS = 30
-_STALLED_SECONDS = 180
 _STOP_SECONDS = 15
 _ADMISSION_FILE = "admission.json"
 # A home may have been pointed at a folder with other things in it, so only these are removed.
@@ -54,11 +53,21 @@ def join(home: Path, invite: str, replace: bool = False, force: bool = False) ->
     """Returns the host's name. With `replace`, it leaves its grid as `leave(home, force)` would."""
     parsed, path = credentials.Invite.parse(invite), home / credentials.MEMBERSHIP_FILE
     if path.exists() and not replace:
-        current = credentials.load(path, credentials.Membership)
+        current, known = credentials.load(path, credentials.Membership), control.read_status(home)
         if current.pin != parsed.pin:
             raise BitdewError(
                 f"this machine belongs to {current.address}: add --replace to leave it"
             )
+        # Under a second key it would be two hosts, and each of its copies would count twice.
+        if known.member and current.address == parsed.address:
+            raise BitdewError(
+                f"this machine has joined that grid already, as {known.name}: "
+                "add --replace to leave it and join afresh"
+            )
+        if known.member:  # the master has moved
+            credentials.save(path, structs.replace(current, address=parsed.address))
+            control.amend_status(home, master=str(parsed.address))
+            return known.name or socket.gethostname()
     PolicyFile(home).create()  # before the invite is spent
     admission = _admission(home / _ADMISSION_FILE, parsed)
     if path.exists() and replace:
@@ -143,7 +152,7 @@ def _see_agent_off(home: Path, parting: Parting) -> None:
             ):
                 why = (current and status.trouble) or "no answer"
                 raise _NoFarewell(f"cannot reach the master at {status.master}: {why}")
-            if now - moved > _STALLED_SECONDS:
+            if now - moved > control.STALLED_SECONDS:
                 raise _NoFarewell("the grid has stopped taking this machine's data")
             if (
                 current

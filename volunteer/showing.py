@@ -1,5 +1,6 @@
 """The agent's status, in words."""
 
+import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,10 +35,13 @@ def current(home: Path) -> Status:
     status = control.read_status(home)
     if control.is_running(home):
         return status if status.state != "stopped" else structs.replace(status, state="starting")
-    file, paused = PolicyFile(home), control.read_wish(home).mode_at(time.time()) is Mode.PAUSED
+    file, wish = PolicyFile(home), control.read_wish(home)
+    mode = wish.mode_at(time.time())
     reason = status.reason if status.state == "stopped" else None  # else it was killed
     return Status(
-        reason=reason or ("it will start paused" if paused else None),
+        reason=reason or ("it will start paused" if mode is Mode.PAUSED else None),
+        mode=mode,
+        until=None if mode is Mode.AUTO else wish.until,
         name=status.name,
         master=status.master,
         stored=status.stored,
@@ -48,15 +52,29 @@ def current(home: Path) -> Status:
     )
 
 
+def _until(status: Status) -> str:
+    return time.strftime(" until %a %H:%M", time.localtime(status.until)) if status.until else ""
+
+
+def overriding(status: Status) -> Iterator[str]:
+    """What makes the agent act otherwise than its policy file says."""
+    if status.mode is Mode.ALWAYS:
+        yield f"Works at all times{_until(status)}. End that with: bitdew-volunteer resume"
+    if status.overridden:
+        fixed = ", ".join(
+            f"{name} = {json.dumps(status.policy[name])}" for name in status.overridden
+        )
+        yield f"Started with {fixed}. To change that, `run` or `install` with other options"
+
+
 def _headline(status: Status) -> str:
-    until = time.strftime(" until %a %H:%M", time.localtime(status.until)) if status.until else ""
     because = f" ({status.reason})" if status.reason else ""
     return {
-        "working": f"Working{until}",
+        "working": "Working",
         "ready": "Ready: the grid has no work for this machine",
         "offline": "Offline",
         "waiting": f"Not working: {status.reason}",
-        "paused": f"Paused{until}. Go on with: bitdew-volunteer resume",
+        "paused": f"Paused{_until(status)}. Go on with: bitdew-volunteer resume",
         "finishing": "Finishing, and then stopping",
         "leaving": "Leaving the grid",
         "starting": "Starting",
@@ -73,7 +91,7 @@ def _rows(status: Status, home: Path) -> Iterator[tuple[str, str]]:
         )
     if status.to_hand_over:
         yield "Handing over", size(status.to_hand_over)
-    trouble = f"; cannot reach it: {status.trouble}" if status.trouble else ""
+    trouble = f"; not connected: {status.trouble}" if status.trouble else ""
     yield "Grid", f"{status.master}, as {status.name}{trouble}"
     if status.sandbox:
         yield "Slots", f"{status.slots}, with sandbox: {status.sandbox}"
@@ -87,6 +105,8 @@ def _rows(status: Status, home: Path) -> Iterator[tuple[str, str]]:
         yield "Policy", f"{status.policy_mistake}. The last good one is in force"
     else:
         yield "Policy", str(home / control.POLICY_FILE)
+    for text in overriding(status):
+        yield "Overridden", text
     yield "Log", str(home / control.LOG_FILE)
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -15,8 +16,9 @@ from twisted.logger import Logger
 
 from bitdew import limits
 from bitdew.errors import BitdewError
+from bitdew.wire import credentials
 from bitdew.wire import messages as m
-from volunteer import control
+from volunteer import control, trimming
 from volunteer.agent import Agent
 from volunteer.connection import Dismissed
 from volunteer.control import Mode, Parting
@@ -33,6 +35,8 @@ _EAGER_SECONDS = 0.2
 _CALM_SECONDS = 1.0
 _LOAD_SECONDS = 5
 _WARM_SECONDS = 30
+_SETTLING_SECONDS = 5
+_TRIM_SECONDS = 300
 _KEPT_SHARE = 0.75  # of the disk limit; a store that filled it would leave tasks no room
 _MASTERLESS_PARTING_SECONDS = 5
 
@@ -72,7 +76,8 @@ class Steward:
         self._home = home
         self._file = file
         self._terms = terms
-        self._teller = Teller(agent, home)
+        self._teller = Teller(agent, home, sorted(terms.overrides))
+        self._key_path = home / credentials.MEMBERSHIP_FILE
         self._wish_path = home / control.WISH_FILE
         self._wish_stamp = control.stamp(self._wish_path)
         self._wish = control.read_wish(home)
@@ -81,9 +86,11 @@ class Steward:
         self._deadline: float | None = None
         self._timer: Any = None
         self._withheld_at: float | None = None
+        self._handed: tuple[object, float] = None, 0.0  # how far a handover has got, and when
         self._adopt_policy()
         # Only a machine that is given over to the grid keeps processes ready for a first job.
         self._rest_at: float | None = self._reactor.seconds() + _WARM_SECONDS * (not self._watcher)
+        self._trim_at = self._reactor.seconds() + _SETTLING_SECONDS
         agent.stirred = self._look_soon
         self._look()
 
@@ -97,7 +104,8 @@ class Steward:
         self._agent.stirred = lambda: None
         if self._timer and self._timer.active():
             self._timer.cancel()
-        self._teller.sign_off(reason, self._wish)
+        if self._key_path.exists():
+            self._teller.sign_off(reason, self._wish)
 
     def _look_soon(self) -> None:
         if self._timer and self._timer.active():
@@ -106,6 +114,10 @@ class Steward:
     def _look(self) -> None:
         agent, now = self._agent, self._reactor.seconds()
         self._timer = self._reactor.callLater(_CALM_SECONDS, self._look)  # whatever fails below
+        if not self._key_path.exists():  # with it went the owner's policy, and any way to stop us
+            if not self.finished.called:
+                self.finished.errback(Dismissed(f"the agent's state in {self._home} was deleted"))
+            return
         if self._file.refresh():
             self._adopt_policy()
             if not self._file.mistake:
@@ -194,15 +206,23 @@ class Steward:
         elif agent.runs and now - self._withheld_at >= self._policy.keep_suspended:
             agent.drop_runs()
         if agent.jobs:
-            self._rest_at = now + _WARM_SECONDS
+            self._rest_at = self._trim_at = now + _WARM_SECONDS
         elif self._rest_at is not None and now >= self._rest_at:
             self._rest_at = None
             agent.pool.rest()
+        if now >= self._trim_at:
+            self._trim_at = now + _TRIM_SECONDS  # dialling again touches much
+            with suppress(OSError):
+                trimming.trim()
 
     def _consider_ending(self, now: float) -> None:
         agent, parting, patience = self._agent, self._wish.parting, self._terms.give_up_after
         alone = 0.0 if agent.alone_since is None else now - agent.alone_since
         handed = bool(agent.handing and agent.handing.done)
+        working = bool(agent.runs and agent.offer.slots)
+        progress = agent.offer.parting, working, agent.handing, agent.bandwidth.up.total
+        if progress != self._handed[0]:
+            self._handed = progress, now
         if self.finished.called:
             return
         if parting is Parting.QUIT:
@@ -210,9 +230,9 @@ class Steward:
         elif parting is Parting.LEAVE_AT_ONCE or (parting is Parting.LEAVE and handed):
             agent.send(m.Leave())
         elif parting is Parting.FINISH or self._deadline is not None:
-            working = agent.runs and agent.offer.slots
+            stalled = now - self._handed[1] > control.STALLED_SECONDS  # as on a damaged last copy
             late = self._deadline is not None and now >= self._deadline
-            if handed or late or (alone > _MASTERLESS_PARTING_SECONDS and not working):
+            if handed or late or (not working and (stalled or alone > _MASTERLESS_PARTING_SECONDS)):
                 log.info("stopping{how}", how="" if handed else " before its data was handed over")
                 self.finished.callback(None)
         elif patience and alone > patience:

@@ -19,7 +19,8 @@ _LONGEST_STEP = 2  # more than this between two looks was spent asleep
 
 
 class Teller:
-    def __init__(self, agent: Agent, home: Path) -> None:
+    def __init__(self, agent: Agent, home: Path, overridden: list[str]) -> None:
+        self._overridden = overridden
         self._agent = agent
         self._path = home / control.STATUS_FILE
         self._written = earlier = control.read_status(home)
@@ -48,6 +49,7 @@ class Teller:
             Status(
                 state=state,
                 reason=reason,
+                mode=mode,
                 until=None if mode is Mode.AUTO else wish.until,
                 name=agent.name or self._name,
                 master=str(agent.membership.address),
@@ -63,6 +65,7 @@ class Teller:
                 to_hand_over=agent.handing.left if agent.handing else None,
                 sandbox=agent.pool.sandbox_name,
                 policy=dict(policy),
+                overridden=self._overridden,
                 policy_mistake=mistake,
                 contributed=self._contribution(),
                 ticket=wish.ticket,

@@ -1,6 +1,7 @@
 """A real agent under its owner's buttons and policy."""
 
 import random
+import shutil
 import time
 
 import pytest
@@ -102,6 +103,26 @@ def test_the_policy_applies_at_once_and_a_mistake_changes_nothing(cluster):
     assert ada.said().count("line 3: idle") == 2
 
 
+def test_the_owner_is_told_what_overrides_the_policy(cluster):
+    cluster.serve(slots=0)
+    ada = cluster.volunteer("ada", slots=1)
+    until(lambda: status(ada).connected)
+    assert 'slots = "1"' in press(ada, "policy", "slots=2").errors
+    press(ada, "resume", "--always")
+    assert b"Works at all times" in press(ada, "status").stdout
+    press(ada, "resume")
+    assert "Works at all times" not in press(ada, "policy").errors
+
+
+def test_an_agent_whose_home_is_deleted_stops_rather_than_forget_its_pause(cluster):
+    cluster.serve(slots=0)
+    ada = cluster.volunteer("ada")
+    press(ada, "pause")
+    shutil.rmtree(ada.home.rename(cluster.folder / "trash"))
+    assert ada.process.wait(30) == 78 and "was deleted" in ada.said()
+    assert not ada.home.exists()
+
+
 def test_data_moves_no_faster_than_the_policy_allows(cluster):
     cluster.serve(slots=0)
     ada = cluster.volunteer("ada", "--set", "upload=1MB/s", "--set", "download=1MB/s")
@@ -142,6 +163,8 @@ def test_a_host_can_only_store_or_only_compute(cluster):
         (["run", "--slots", "-1"], 2, "slots cannot be"),
         (["policy", "slot=1"], 1, "did you mean slots?"),
         (["pause"], 1, "has not joined"),
+        (["pause", "--for", "2 hours"], 1, "has not joined"),
+        (["pause", "--for", "30"], 2, "with its unit"),
     ],
 )
 def test_refusals(arguments, code, cause):

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import socket
 from contextlib import closing
 
 import pytest
@@ -100,6 +101,23 @@ def test_moving_to_another_grid_needs_a_good_invite_and_hands_over_first(cluster
     assert cluster.json("hosts") == [] and is_whole(cluster, "free")
 
 
+def test_another_invite_to_the_same_grid_does_not_make_a_second_host(cluster):
+    cluster.serve(slots=0)
+    ada, invite = cluster.volunteer("ada"), cluster.invite("ada")
+    assert f"already, as {ada.name}" in one_line(press(ada, "join", invite, check=False))
+    ada.kill()
+    cluster.master.kill()
+    with socket.create_server(("127.0.0.1", cluster.login.address.port)):  # so the master moves
+        cluster.serve(slots=0)
+    press(ada, "join", cluster.invite("ada"))
+    ada.start()
+    until(lambda: status(ada).master == str(cluster.login.address) and status(ada).connected)
+    assert [host["name"] for host in cluster.json("hosts")] == [ada.name]
+    cluster.bitdew("revoke", "ada")
+    assert ada.process.wait(30) == 78
+    assert "as bob/" in press(ada, "join", cluster.invite("bob")).errors
+
+
 def test_finishing_ends_the_running_task_and_its_result_outlives_the_host(cluster):
     cluster.serve(slots=0)
     ada, folder = cluster.volunteer("ada", trusted=True), cluster.folder
@@ -110,6 +128,7 @@ def test_finishing_ends_the_running_task_and_its_result_outlives_the_host(cluste
     until(lambda: cluster.host(ada).reason == "finishing its tasks")
     (folder / "go").touch()
     assert ada.process.wait(30) == 0 and len(started(folder)) == 1
+    assert "trying again" not in ada.said()
     cluster.volunteer("bob", trusted=True)
     assert dict(handle.result(60)) == dict.fromkeys(range(3), 400_000)
     assert len(started(folder)) == 3

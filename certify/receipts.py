@@ -46,6 +46,8 @@ class Claim(Struct, frozen=True, array_like=True):
     seconds: Annotated[float, Meta(ge=0, le=1e9)]
     alike: Annotated[tuple[Outcome, ...], Meta(max_length=64)] = ()
     """Others' outcomes that differ from this one only within tolerance."""
+    unread: Annotated[tuple[Outcome, ...], Meta(max_length=64)] = ()
+    """Those that it could not fetch or compare."""
     computed: bool = True
     """Otherwise the outcome is another's too, and the host only compared."""
 

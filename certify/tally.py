@@ -15,11 +15,12 @@ _WITNESSES = 2  # strangers who must have compared a result before its owner los
 class Vote(Struct, frozen=True, array_like=True, gc=False):
     owner: str
     trusted: bool
-    drawn: bool  # the owner was drawn at random, after the first receipt
+    drawn: int  # if the owner was drawn at random after the first receipt: for which seat, from 1
     outcome: Outcome
     partners: tuple[str, ...] = ()  # if it was resumed, all who had a hand in it: one vote
     alike: tuple[Outcome, ...] = ()  # what it found to be within tolerance of its outcome
     unlike: tuple[Outcome, ...] = ()  # and what it did not
+    unread: tuple[Outcome, ...] = ()  # those of the latter that it could not fetch or compare
     computed: bool = True  # otherwise it only compared others' results
     waived: bool = False  # the owner has a long clean record, and the sample passed it over
     platform: int = 0  # the same for hosts that should round alike
@@ -36,6 +37,10 @@ class Standing(NamedTuple):
     needs_arbiter: bool = False
 
 
+def _seats(votes: list[Vote]) -> int:
+    return min(len({vote.owner for vote in votes}), len({vote.drawn for vote in votes}))
+
+
 class Tally:
     __slots__ = ("_camps", "comparisons", "votes")
 
@@ -48,6 +53,10 @@ class Tally:
     def owners(self) -> set[str]:
         votes = (*self.votes, *self.comparisons)
         return {owner for vote in votes for owner in (vote.owner, *vote.partners)}
+
+    @property
+    def seats(self) -> set[int]:
+        return {vote.drawn for vote in (*self.votes, *self.comparisons)}
 
     @property
     def ruling(self) -> Vote | None:
@@ -117,7 +126,7 @@ class Tally:
         if support >= needed:
             return Standing(outcome)
         if opposition is not None and self.worth_comparing(quorum):
-            return Standing(None, max(1, quorum - 1 - len(self._up_to_date())))
+            return Standing(None, max(1, quorum - 1 - _seats(self._up_to_date())))
         return Standing(None, needed - support)
 
     def supporters(self, outcome: Outcome, quorum: int) -> list[Vote]:
@@ -158,7 +167,7 @@ class Tally:
         def vouched(pair: frozenset[Hashable]) -> bool:
             # A stranger's word that two results are alike is worth no more than a check of theirs.
             vouchers = [vote for vote, accepted in judges if pair <= accepted]
-            enough = len({vote.owner for vote in vouchers}) >= max(1, quorum - 1)
+            enough = _seats(vouchers) >= max(1, quorum - 1)
             return any(vote.trusted for vote in vouchers) or (enough and pair not in denied)
 
         return {
@@ -182,7 +191,8 @@ class Tally:
         """How many owners these votes count for.
 
         Of the runs that were not drawn only the earliest counts, because their hosts could
-        have arranged to get them. The others can still open a dispute.
+        have arranged to get them. A checker and whoever was drawn to replace them share a seat,
+        or stalling would buy a coalition more draws. The others can still open a dispute.
         """
         first = next((vote for vote in self.votes if not vote.drawn), None)
-        return len({vote.owner for vote in votes if vote.drawn or vote is first})
+        return _seats([vote for vote in votes if vote.drawn or vote is first])

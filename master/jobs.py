@@ -79,7 +79,7 @@ class Jobs:
             elif status.state is JobState.RUNNING:
                 self._start(hub.journal.submission(status.id), status)
                 for task, digest, vote in hub.journal.votes(status.id):
-                    hub.scheduler.jobs[status.id].restore(task, digest, vote)
+                    hub.scheduler.jobs[status.id].teller.restore(task, digest, vote)
                     unsynced.add(vote.outcome.output)
         hub.store.sweep()
         for data_id in list(hub.store.inventory()):

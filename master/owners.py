@@ -43,6 +43,8 @@ class Owners:
     def pardon(self, owner: str) -> None:
         hub = self._hub
         reputation = hub.reputations.get(owner)
+        if not reputation and not hub.members.hosts(owner):
+            raise BitdewError(f"there is no owner named {owner!r}")
         if not hub.members.reinstate(owner) and not (reputation and reputation.lost):
             raise BitdewError(f"{owner} has nothing to be pardoned for")
         hub.reputations[owner].lost = []

@@ -38,8 +38,8 @@ class Arbiter:
                 return False
         return True
 
-    async def is_alike(self, order: Order, ours: Outcome, rival: Outcome) -> bool:
-        """A result that cannot be had, or cannot be read, is not alike."""
+    async def is_alike(self, order: Order, ours: Outcome, rival: Outcome) -> bool | None:
+        """None if the two cannot be fetched or compared."""
         same_but_output = replace(rival, output=ours.output, size=ours.size).verdict == ours.verdict
         small, large = sorted((ours.size, rival.size))
         if not same_but_output or large > _SIZE_SLACK * small + 64:
@@ -51,17 +51,17 @@ class Arbiter:
                 await fetching.addTimeout(seconds, self._pool.reactor)
             spans = self._spans(order, ours), self._spans(order, rival)
         except (Unavailable, FetchTimeout, FileNotFoundError, CorruptError):
-            return False
+            return None
         process = self._pool.acquire(order.task.job)
         comparison = replace(order, job=None if process.job else order.job, compare=spans)
         try:
             answer = await process.execute(comparison, seconds, lambda _: process.go_on())
         except (Crashed, TimedOut, Exceeded):
-            return False
+            return None
         if answer.declined:  # it may not have loaded the job
             process.kill()
-        else:
-            self._pool.release(process)
+            return None
+        self._pool.release(process)
         return answer.alike
 
     def _spans(self, order: Order, outcome: Outcome) -> list[Span]:

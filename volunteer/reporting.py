@@ -57,7 +57,7 @@ class Reporter:
             batch = list(next(jobs)[1])
             del self._unsent[: len(batch)]
             claims = [
-                Claim(a.run, a.task.digest(), f.outcome, f.seconds, f.alike, f.computed)
+                Claim(a.run, a.task.digest(), f.outcome, f.seconds, f.alike, f.unread, f.computed)
                 for a, f, _ in batch
             ]
             inline = {

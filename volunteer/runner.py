@@ -48,6 +48,7 @@ class Finished:
     log: str
     resumed: bool = False  # whether the outcome rests on the checkpoint that the run was given
     alike: tuple[Outcome, ...] = ()  # the rivals that differ only within tolerance
+    unread: tuple[Outcome, ...] = ()  # and those that could not be compared
     computed: bool = True  # otherwise the outcome is the first rival's
 
 
@@ -109,9 +110,10 @@ class Runner:
     async def _arbitrate(self, order: Order, finished: Finished, rivals: list[Outcome]) -> None:
         ours = finished.outcome
         others = [rival for rival in rivals if rival.verdict != ours.verdict]
-        alike = [rival for rival in others if await self._arbiter.is_alike(order, ours, rival)]
-        finished.alike = tuple(alike)
-        if len(alike) < len(others):
+        found = {rival: await self._arbiter.is_alike(order, ours, rival) for rival in others}
+        finished.alike = tuple(rival for rival in others if found[rival])
+        finished.unread = tuple(rival for rival in others if found[rival] is None)
+        if not all(found.values()):
             await self._make_sure(order, finished)
 
     async def _make_sure(self, order: Order, finished: Finished) -> None:

@@ -1,8 +1,9 @@
 """The folder behind `task.scratch`."""
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
+
+from bitdew.jobs.clearing import clear
 
 
 class Scratch:
@@ -15,7 +16,6 @@ class Scratch:
 
     def current(self) -> Path:
         if self.owner != (record := self._record()):
-            shutil.rmtree(self.path, ignore_errors=True)
-            self.path.mkdir()
+            clear(self.path)
             self.owner = record
         return self.path

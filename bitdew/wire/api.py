@@ -109,7 +109,7 @@ class OwnerStatus(Struct):
     tasks: int
     seconds: float
     clean: int
-    lost: list[str]
+    lost: int
     excused: int
 
 

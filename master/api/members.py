@@ -67,7 +67,13 @@ class MemberCalls:
         names = {member.owner for member in members} | reputations.keys()
         return [
             OwnerStatus(
-                name, name in banned or r.banned, r.tasks, r.seconds, r.clean, r.lost, r.excused
+                name,
+                name in banned or r.banned,
+                r.tasks,
+                r.seconds,
+                r.clean,
+                len(r.lost),
+                r.excused,
             )
             for name, r in ((name, reputations[name]) for name in sorted(names))
         ]

@@ -208,7 +208,7 @@ def owners(as_json: bool) -> None:
     if as_json:
         return showing.print_json(found)
     rows = [
-        (o.name, o.tasks, clock(o.seconds), o.clean, len(o.lost), o.excused, "banned" * o.banned)
+        (o.name, o.tasks, clock(o.seconds), o.clean, o.lost, o.excused, "banned" * o.banned)
         for o in found
     ]
     return showing.print_table(("OWNER", "TASKS", "TIME", "CLEAN", "LOST", "EXCUSED", ""), rows)

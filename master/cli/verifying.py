@@ -1,5 +1,6 @@
 """The `verify` command."""
 
+import re
 import time
 from pathlib import Path
 
@@ -25,14 +26,17 @@ def verify(certificate: Path, output: Path, master: str | None, extract: Path | 
     from --certificate FILE, on `run`, `submit` or `fetch`.
     """
     from bitdew.client import checking
+    from bitdew.jobs import codec
     from master.certificates.checking import Verified
     from master.certificates.statement import fingerprint
 
+    if master is not None and not re.fullmatch(r"\s*[0-9a-fA-F]{32}\s*", master):
+        raise BitdewError("--master takes a fingerprint of 32 hexadecimal digits")
     showing.check_new(extract)
     verified = Verified(certificate)
     statement, status = verified.statement, verified.statement.status
     signer, spec = fingerprint(statement.master), statement.submission.spec
-    if master and master.strip().lower() != signer:
+    if master is not None and master.strip().lower() != signer:
         raise BitdewError(f"{certificate} was signed by another master, {signer}")
     format = verified.match(output)
     if extract:
@@ -40,12 +44,16 @@ def verify(certificate: Path, output: Path, master: str | None, extract: Path | 
     splits = statement.submission.splits
     inputs = list(dict.fromkeys(piece.source for split in splits for piece in split.pieces))
     more = f" and {len(inputs) - _LISTED_FILES} more" if len(inputs) > _LISTED_FILES else ""
+    if not inputs:
+        numbers = [range(*split.numbers) for split in splits if split.numbers]
+        inputs = [f"{n.start} to {numbers[-1][-1]} in steps of {n.step}" for n in numbers[:1] if n]
     day = time.strftime("%Y-%m-%d", time.gmtime(status.submitted))
     lines = [
         f"{output} is the output of job {status.id} ({status.name}), as {format}",
         f"submitted by {status.submitter} on {day}, to the master {signer}",
         f"code: {', '.join(piece.source for piece in spec.code.modules.pieces)}",
-        f"input: {', '.join(inputs[:_LISTED_FILES]) or 'a range of numbers'}{more}",
+        f"input: {', '.join(inputs[:_LISTED_FILES]) or 'none'}{more}",
+        f"parameters: {codec.decode(spec.params)[0]}",
         *checking.describe(status),
     ]
     click.echo("\n".join(map(printable, lines)))

@@ -51,7 +51,7 @@ class Checkpoints:
             if save is not best:
                 self._placement.drop(save.key)
         authors = {*run.partners} if run.host.trusted else {*run.partners, run.host.owner}
-        new = Save(key, checkpoint, tuple(sorted(authors)), run.drawn, seconds, work)
+        new = Save(key, checkpoint, tuple(sorted(authors)), bool(run.drawn), seconds, work)
         saves[:] = filter(None, [best, new])
 
     def best_for(self, task: Task, host: Host, *, drawn: bool, strangers: bool) -> Save | None:

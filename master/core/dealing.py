@@ -50,8 +50,8 @@ class Dealer:
     def is_new(self, number: int) -> bool:
         return (MAP_STAGE, 0, number) not in self._ledger.tasks
 
-    def take(self, host: Host, *, steal: bool, contested: bool) -> tuple[Task, bool] | None:
-        """The host's next task, and whether the host was drawn to check it.
+    def take(self, host: Host, *, steal: bool, contested: bool) -> tuple[Task, int] | None:
+        """The host's next task, and the seat for which its owner was drawn to check it, if any.
 
         If another job would fill the host's queue, waiting for a free slot would never end.
         """
@@ -60,22 +60,22 @@ class Dealer:
         if host.name not in crew.hosts or queued >= host.slots * depth:
             return None
         if host.trusted and (task := lanes.first(For.TRUSTED)):
-            return task, False
+            return task, 0
         if not host.trusted and host.owner in self._on_hold and lanes.total(For.TRUSTED):
             return None
         if not host.trusted and (task := self._suitable(host, For.OWNER, host.owner)):
-            return task, True
+            return task, task.drawn[host.owner]
         if task := self._suitable(host, For.ABLE):
-            return task, False
+            return task, 0
         if not (host.reserved and crew.workers):
             # Near the end, a task that waits behind another could have run on a free slot.
             ending = queued >= 0 and self.backlog() <= crew.slots * min(depth, queued + 1)
             if ending and not contested:
                 return None
             if task := self._first_run(host, steal=steal or contested, contested=contested):
-                return task, False
+                return task, 0
         task = self._backup(host) if steal and queued < 0 else None
-        return (task, False) if task else None
+        return (task, 0) if task else None
 
     def hurry(self, now: float) -> Iterator[Host]:
         """Queue backups and draw again for slow checkers. Yields the hosts to ping."""
@@ -113,10 +113,9 @@ class Dealer:
             return
         if drawn := job.crew.draw_prompt(job.barred_from_checking(task)):
             job.cancel(waiting[:1])
-            task.drawn.append(drawn)
+            task.drawn[drawn] = (waiting or checks)[0].drawn
             if not waiting:
                 laggers.backed_up(task)
-                task.spare_checks = len(checks)
             review(job, task)
 
     def _relieve_slow_owners(self, outliers: set[str]) -> None:
@@ -126,7 +125,7 @@ class Dealer:
         for owner in sorted(job.crew.slow):
             for task in lanes.tasks(For.OWNER, owner)[room[owner] :]:
                 if drawn := job.crew.draw_prompt(job.barred_from_checking(task) | {*task.drawn}):
-                    task.drawn[task.drawn.index(owner)] = drawn
+                    task.drawn[drawn] = task.drawn.pop(owner)
                     review(job, task)
 
     def _suitable(self, host: Host, kind: For, name: str = "") -> Task | None:
@@ -136,7 +135,8 @@ class Dealer:
                 task.failed_on or (task.tally.votes and not task.winner)
             )
             avoided = task.failed_on == host.name and not alone
-            if task.suits(host) and not avoided and (host.trusted or not arbitration):
+            suits = task.may_be_checked_by(host) if kind is For.OWNER else task.suits(host)
+            if suits and not avoided and (host.trusted or not arbitration):
                 return task
         return None
 

@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from bitdew.data.names import DataChunk
 from bitdew.wire.messages import Assign, Cancel, Carried, CloseJob
+from certify.tally import MAX_QUORUM
 from master.core.data.placement import Placement
 from master.core.hosts import Host
 from master.core.instructions import Instruction, Introduce, Send
@@ -84,7 +85,7 @@ class Dispatcher:
         job = self._jobs.get(carried.job)
         if job is None or host.name not in job.crew.hosts or carried.run in host.runs:
             return False
-        if carried.run in job.counted:
+        if carried.run in job.teller.counted:
             return False
         task, partners = job.ledger.tasks.get(carried.task), tuple(carried.partners)
         if task is None and job.tree.has_map(carried.task):
@@ -92,19 +93,15 @@ class Dispatcher:
         if task is None:
             return False
         review(job, task)
-        roles = [
-            drawn
-            for drawn in (False, True)
-            if hmac.compare_digest(
-                carried.seal, self._seal(host, carried.run, task, drawn, partners)
-            )
-        ]
-        if not roles or task.stale or not job.may_rest_on(partners):
+        seats = range(len(task.tally.seats) + 2 * MAX_QUORUM)
+        seals = (self._seal(host, carried.run, task, seat, partners) for seat in seats)
+        seat = next((n for n, s in enumerate(seals) if hmac.compare_digest(carried.seal, s)), None)
+        if seat is None or task.stale or not job.may_rest_on(partners):
             return False
-        if task.winner and not job.ledger.must_recompute(task) and not roles[0]:
+        if task.winner and not job.ledger.must_recompute(task) and not seat:
             return False
         # Unless it was drawn, a stranger's run is of no use once there is a candidate.
-        counts = host.trusted or roles[0] or task.winner or not task.tally.votes
+        counts = host.trusted or seat or task.winner or not task.tally.votes
         recomputing = job.ledger.must_recompute(task) and not job.awaits_hosts
         voted = host.owner in task.tally.owners and not recomputing
         if (
@@ -113,10 +110,9 @@ class Dispatcher:
             or not job.ledger.inputs_certified(task)
         ):
             return False
-        job.cancel([run for run in task.runs if run.started is None and run.drawn == roles[0]])
-        run = Run(
-            carried.run, job.spec.id, task, host, roles[0], job.ledger.spec(task).needs, self.now
-        )
+        job.cancel([run for run in task.runs if run.started is None and run.drawn == seat])
+        task.drawn = {owner: other for owner, other in task.drawn.items() if other != seat}
+        run = Run(carried.run, job.spec.id, task, host, seat, job.ledger.spec(task).needs, self.now)
         run.partners, run.adopted = partners, True
         self._begin(job, run)
         return True
@@ -195,12 +191,12 @@ class Dispatcher:
         spare = steal and host.trusted and len(host.runs) < host.slots and host.may_hold_more
         for job in jobs if spare else ():
             if host.name in job.crew.hosts and (task := job.spot_checks.take(host)):
-                self._assign(host, job, task, drawn=False, spot=True)
+                self._assign(host, job, task, 0, spot=True)
                 return True
         return False
 
     def _assign(
-        self, host: Host, job: RunningJob, task: Task, drawn: bool, *, spot: bool = False
+        self, host: Host, job: RunningJob, task: Task, drawn: int, *, spot: bool = False
     ) -> None:
         if host.trusted and len(host.runs) >= host.slots:
             for making_way in [run for run in host.runs.values() if run.spot][:1]:
@@ -214,7 +210,8 @@ class Dispatcher:
             run.head_start, run.work_done = save.seconds, save.work
             run.partners = () if host.trusted else tuple(sorted({host.owner, *save.authors}))
         # Once owners have committed to different results, a further one has to compare them.
-        votes = tally.votes if host.trusted or (drawn and not tally.unanimous) else []
+        shown = (host.trusted and not job.is_lost(task)) or (drawn and not tally.unanimous)
+        votes = tally.votes if shown and job.spec.certify.votes else []
         rivals = list({v.outcome: None for v in votes if not v.trusted and not v.outcome.failed})
         run.rivals, run.compares = rivals, bool(rivals) and tally.worth_comparing(quorum)
         run.needs += tuple(DataChunk(rival.output, rival.size) for rival in rivals)
@@ -239,9 +236,9 @@ class Dispatcher:
         job.begin(run)
 
     def _seal(
-        self, host: Host, run: int, task: Task, drawn: bool, partners: tuple[str, ...]
+        self, host: Host, run: int, task: Task, drawn: int, partners: tuple[str, ...]
     ) -> bytes:
         """Proof of an assignment that needs no memory. A check's holds for one candidate only."""
         candidate = task.tally.votes[:1] if drawn else None
-        terms = msgpack.encode([host.name, run, task.digest, candidate, partners])
+        terms = msgpack.encode([host.name, run, task.digest, drawn, candidate, partners])
         return blake3(terms, key=self._secret).digest(16)

@@ -7,20 +7,21 @@ from random import Random
 
 from msgspec import structs
 
-from bitdew.data.names import DataChunk, DataCollection, is_item, part_of
-from bitdew.jobs.spec import MAP_STAGE, Certify, Submission, TaskId
+from bitdew.data.names import DataCollection, is_item, part_of
+from bitdew.jobs.spec import MAP_STAGE, Certify, Submission
 from bitdew.wire.api import JobStatus
-from certify.receipts import Claim, Outcome
+from certify.receipts import Outcome
 from certify.reputation import Reputations
-from certify.tally import MAX_QUORUM, Tally, Vote
+from certify.tally import MAX_QUORUM
 from master.core.checkpoints import Checkpoints, Save
 from master.core.churn import Churn
+from master.core.counting import Teller
 from master.core.crew import Crew
 from master.core.data.placement import Placement
 from master.core.dealing import Dealer
 from master.core.flow import Flow
 from master.core.hosts import MASTER, Host
-from master.core.instructions import Instruction, RecordVote, StrikeVotes
+from master.core.instructions import Instruction, StrikeVotes
 from master.core.laggers import Laggers
 from master.core.ledger import Ledger
 from master.core.review import review
@@ -65,7 +66,7 @@ class RunningJob:
         """Owners, each with a result that they claimed and did not deliver."""
         self.uploaded = {chunk.id for chunk in submission.chunks}
         self.names = submission.names
-        self.counted: set[int] = set()
+        self.teller = Teller(self, around.reputations, around.rng)
         self.last_served = 0
         self.failure: str | None = None
         self.awaits_hosts = False
@@ -120,11 +121,14 @@ class RunningJob:
         if owner not in self.crew.expelled:
             self.crew.expelled.append(owner)
             self._around.reputations[owner].clean = 0
-            if self.spec.certify.votes:
-                self.record.quorum = min(MAX_QUORUM, self.record.quorum + 1)
             for host in list(self.crew.voters.get(owner, ())):
                 self._send_away(host)
-            self.ledger.review(*self.ledger.tasks.values())
+            self.raise_quorum()
+
+    def raise_quorum(self) -> None:
+        if self.spec.certify.votes:
+            self.record.quorum = min(MAX_QUORUM, self.record.quorum + 1)
+        self.ledger.review(*self.ledger.tasks.values())
 
     def refute(self, owner: str) -> None:
         if owner not in self.record.refuted:
@@ -134,12 +138,15 @@ class RunningJob:
         trusting = self.record.resumes_strangers
         return not partners or (trusting and set(partners).isdisjoint(self.crew.expelled))
 
-    def checkpoint_for(self, task: Task, host: Host, *, drawn: bool) -> Save | None:
+    def checkpoint_for(self, task: Task, host: Host, *, drawn: int) -> Save | None:
         strangers = self.record.resumes_strangers
-        return self.checkpoints.best_for(task, host, drawn=drawn, strangers=strangers)
+        return self.checkpoints.best_for(task, host, drawn=bool(drawn), strangers=strangers)
 
-    def is_held(self, data_id: str) -> bool:
-        return bool(self._around.placement.holders(data_id))
+    def is_lost(self, task: Task) -> bool:
+        return bool(task.winner) and not self._around.placement.holders(task.output.id)
+
+    def awaits_check_of(self, owner: str) -> bool:
+        return any(not t.winner and owner in t.tally.owners for t in self.ledger.tasks.values())
 
     def void(self, owner: str, *, even_trusted: bool = False) -> None:
         tasks = self.ledger.tasks.values()
@@ -163,54 +170,16 @@ class RunningJob:
             is_item(outcome.output) == sliced and part_of(outcome.output) is None
         )
 
-    def receive(self, run: Run, claim: Claim, now: float) -> None:
-        """A run has ended with a receipt."""
-        task, host, outcome = run.task, run.host, claim.outcome
-        self.counted.add(run.id)
-        if not claim.computed:
-            self._receive_comparison(run, claim)
-            return
-        unconfirmed = task.failed_on in (None, host.name) and len(self.crew.arbiters) > 1
-        if outcome.failed and host.trusted and unconfirmed:
-            task.failed_on = host.name  # it may be that host that is broken
-            self.strike(host, "it fails its tasks")
-            return
-        if not outcome.failed:
-            host.record.finished += 1
-            task.seconds = min(claim.seconds, now - run.assigned) + run.head_start
-            self.ledger.progress.time(task.id.stage, task.seconds)
-            self.laggers.pace.observe(run, now, finished=True)
-        vote = self._vote(run, claim, task.seconds)
-        if (vote.drawn or vote.trusted) and not outcome.failed:
-            self._note_agreement(task, vote)
-        self.record.spot_checks += run.spot
-        self._count(task, vote)
-        self.outbox.append(RecordVote(self.spec.id, task.id, task.digest, vote))
-        self.checkpoints.discard(task)
-        # The first receipt is the candidate, and other first runs would count for nothing.
-        if not run.drawn:
-            self.cancel([other for other in task.runs if not (other.drawn or other.host.trusted)])
-
-    def restore(self, task_id: TaskId, digest: bytes, vote: Vote) -> None:
-        task = self.ledger.task(task_id)
-        if task.digest != digest:
-            task.digest, task.tally = digest, Tally()
-        if not self.may_rest_on(vote.partners):
-            return
-        self._count(task, vote)
-        task.disputed, self.awaits_hosts = task.tally.disputed(self.record.quorum), True
-
     def begin(self, run: Run) -> None:
         run.task.runs.append(run)
-        if run.host.owner in run.task.drawn and run.drawn:
-            run.task.drawn.remove(run.host.owner)
+        if run.drawn:
+            run.task.drawn.pop(run.host.owner, None)
         self.laggers.runs[run], self.laggers.last_start = None, run.assigned
         review(self, run.task)
 
     def end(self, run: Run, *, done: bool) -> None:
         run.task.runs.remove(run)
         del self.laggers.runs[run]
-        run.task.spare_checks = 0
         self.record.runs -= run.started is None and not run.adopted and not done
         self.ledger.review(run.task)
 
@@ -223,7 +192,9 @@ class RunningJob:
         owners = task.tally.spent(self.record.quorum) | {run.host.owner for run in task.runs}
         if task.too_big_for:
             owners |= {
-                o for o, hosts in self.crew.voters.items() if not any(map(task.suits, hosts))
+                o
+                for o, hosts in self.crew.voters.items()
+                if not any(map(task.may_be_checked_by, hosts))
             }
         return owners
 
@@ -268,57 +239,6 @@ class RunningJob:
             counters={n: c for n, c in sorted(progress.counters.items()) if abs(c) < 1 << 63},
             skipped=self.ledger.skipped() if progress.skipped else [],
         )
-
-    def _vote(self, run: Run, claim: Claim, seconds: float) -> Vote:
-        host, outcome = run.host, claim.outcome
-        others = [rival for rival in run.rivals if rival.verdict != outcome.verdict]
-        return Vote(
-            host.owner,
-            host.trusted,
-            run.drawn,
-            outcome,
-            run.partners,
-            alike=tuple(rival for rival in others if rival in claim.alike),
-            unlike=tuple(rival for rival in others if rival not in claim.alike),
-            computed=claim.computed,
-            waived=self.spec.certify is Certify.ADAPTIVE and self._passes_over(run, outcome),
-            platform=host.rounding,
-            seconds=seconds,
-        )
-
-    def _passes_over(self, run: Run, outcome: Outcome) -> bool:
-        """Drawn after the receipt, so that the owner cannot know which results go unchecked."""
-        plain = not (outcome.failed or outcome.skipped or run.partners or run.task.tally.votes)
-        around = self._around
-        return plain and around.rng.random() >= around.reputations[run.host.owner].check_share
-
-    def _note_agreement(self, task: Task, check: Vote) -> None:
-        first = task.tally.votes[0] if len(task.tally.votes) == 1 else None
-        if first and first.owner != check.owner and first.outcome.verdict in check.accepted:
-            self._around.reputations[first.owner].clean += 1
-            self._around.reputations[check.owner].clean += 1
-
-    def _receive_comparison(self, run: Run, claim: Claim) -> None:
-        vote = self._vote(run, claim, 0.0)
-        if run.compares and claim.outcome in run.rivals and not vote.unlike:
-            self.record.runs -= 1
-            self._count(run.task, vote)
-            self.outbox.append(RecordVote(self.spec.id, run.task.id, run.task.digest, vote))
-        elif not run.adopted:
-            self.strike(run.host, "it compares results when it is to compute")
-
-    def _count(self, task: Task, vote: Vote) -> None:
-        if self.spec.certify is Certify.OFF and task.winner:
-            task.tally = Tally()  # a recomputation replaces what was lost, even if it differs
-        elif self.spec.certify is Certify.OFF and not vote.outcome.failed:
-            for owner in task.tally.owners:  # they failed at it
-                for host in list(self.crew.voters.get(owner, ())):
-                    self.strike(host, "it failed tasks that succeed elsewhere")
-            task.tally = Tally()
-        task.tally.add(vote)
-        if not vote.outcome.failed:
-            self.flow.claimed(DataChunk(vote.outcome.output, vote.outcome.size))
-        self.ledger.review(task)
 
     def _waiting(self, pool: list[Host]) -> str | None:
         crew = self.crew

@@ -26,7 +26,7 @@ def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
             _distrust_checkpoints(job)
         else:
             job.losers.append(vote.owner)
-            if not _may_be_honest(job, tally, vote, winner):
+            if not _may_be_honest(tally, vote):
                 job.refute(vote.owner)
 
 
@@ -36,11 +36,13 @@ def dismiss_dispute(job: "RunningJob", task: Task) -> None:
         task.disputed, job.record.disputes = False, job.record.disputes - 1
 
 
-def _may_be_honest(job: "RunningJob", tally: Tally, vote: Vote, winner: Outcome) -> bool:
-    """Rounding can flip a ranking, and a result that could not be fetched was never compared."""
-    right = tally.supporters(winner, job.record.quorum)
-    gone = not job.is_held(vote.outcome.output)
-    return gone or all(other.platform != vote.platform for other in right)
+def _may_be_honest(tally: Tally, vote: Vote) -> bool:
+    """Strangers can outvote the truth, rounding can flip a ranking, and a comparison can fail."""
+    ruling = tally.ruling
+    if ruling is None or vote.outcome in ruling.unread:
+        return True
+    right = [other for other in tally.votes if other.outcome.verdict in ruling.accepted]
+    return all(other.platform != vote.platform for other in right)
 
 
 def _distrust_checkpoints(job: "RunningJob") -> None:
@@ -49,12 +51,12 @@ def _distrust_checkpoints(job: "RunningJob") -> None:
     Otherwise a coalition could try one false checkpoint after another for free.
     """
     job.record.resumes_strangers = False
+    job.raise_quorum()
     job.cancel([run for run in job.laggers.runs if run.partners])
     for task in job.ledger.tasks.values():
         if any(vote.partners for vote in task.tally.votes) and not task.tally.ruling:
             for owner in sorted(task.tally.owners):
                 _strike(job, task, owner)
-            job.ledger.review(task)
 
 
 def _strike(job: "RunningJob", task: Task, owner: str) -> None:

@@ -1,5 +1,6 @@
 """Derives what a task needs next, and from whom, from its votes, its runs and its inputs."""
 
+from itertools import count
 from typing import TYPE_CHECKING
 
 from bitdew.jobs.spec import MAP_STAGE
@@ -32,7 +33,7 @@ def review(job: "RunningJob", task: Task) -> None:
     if not votes and task.runs:
         # With their candidate struck out, whoever ran it next would know the checkers.
         job.cancel([run for run in task.runs if run.drawn])
-    standing = task.tally.standing(quorum, arbiter=bool(job.crew.arbiters))
+    standing = task.tally.standing(quorum, arbiter=_has_arbiter(job, task))
     if task.tally.disputed(job.record.quorum):
         job.record.disputes += not task.disputed
         task.disputed = True
@@ -86,6 +87,10 @@ def _bind_to_inputs(job: "RunningJob", task: Task) -> None:
         job.cancel(list(task.runs))
 
 
+def _has_arbiter(job: "RunningJob", task: Task) -> bool:
+    return any(map(task.suits, job.crew.arbiters.values()))
+
+
 def _check_totals(job: "RunningJob", winner: Outcome) -> None:
     progress, allowed = job.ledger.progress, job.spec.skip_bad
     for name, _ in winner.counters:
@@ -114,22 +119,23 @@ def _queue_checks(job: "RunningJob", task: Task, standing: Standing) -> None:
     crew = job.crew
     if any(run.host.trusted for run in task.runs):
         return
-    checking = {run.host.owner for run in task.runs if run.drawn}
-    wanted = standing.checks_missing + min(task.spare_checks, len(checking))
-    missing = max(0, wanted - len(checking))
     # A draw stands while its owner is online: nobody can cause another by waiting.
-    taken = job.barred_from_checking(task)
-    task.drawn = [o for o in task.drawn if o in crew.voters and o not in taken][:missing]
-    taken.update(task.drawn)
-    more = None if standing.needs_arbiter else crew.draw(missing - len(task.drawn), taken)
-    if more is None and len(checking) >= standing.checks_missing and not standing.needs_arbiter:
-        more = []  # only a backup was wanted
+    barred, filled = job.barred_from_checking(task), task.tally.seats
+    seats = {run.drawn for run in task.runs if run.drawn} - filled
+    for owner, seat in list(task.drawn.items()):
+        wanted = seat in seats or (seat not in filled and len(seats) < standing.checks_missing)
+        if wanted and owner in crew.voters and owner not in barred and not standing.needs_arbiter:
+            seats.add(seat)
+        else:
+            del task.drawn[owner]
+    missing = max(0, standing.checks_missing - len(seats))
+    more = None if standing.needs_arbiter else crew.draw(missing, barred | task.drawn.keys())
     if more is None:
         kind = For.ABLE if task.too_big_for or task.failed_on else For.TRUSTED
-        job.lanes.add(task, kind if crew.arbiters else For.NOBODY)
+        job.lanes.add(task, kind if _has_arbiter(job, task) else For.NOBODY)
         job.woken.update(dict.fromkeys(crew.arbiters.values()))
         return
-    task.drawn += more
+    task.drawn.update(zip(more, (s for s in count(1) if s not in seats | filled), strict=False))
     for owner in task.drawn:
         job.lanes.add(task, For.OWNER, owner)
         job.woken.update(dict.fromkeys(crew.voters[owner]))

@@ -144,10 +144,12 @@ class Scheduler:
         if run:
             job, task = self.jobs[run.job], run.task
             if claim.task != task.digest or not job.fits(task, outcome):
-                job.losers += [] if host.trusted else [host.owner]
+                if not host.trusted:
+                    job.losers.append(host.owner)
+                    job.refute(host.owner)
                 raise FalseClaim("a claim is not about the task that was assigned")
             self._dispatcher.end(run, done=True)
-            job.receive(run, claim, now)
+            job.teller.receive(run, claim, now)
             if self.on_result and not outcome.failed:
                 self.on_result(run, now)
             if MASTER in holders and not host.own and task.id.stage < job.tree.top:
@@ -173,6 +175,7 @@ class Scheduler:
             job.excuse(host, reason)
         elif excuse is Excuse.MEMORY:
             task.too_big_for = {**(task.too_big_for or {}), host.name: host.memory}
+            task.needs_over = max(task.needs_over, host.memory if host.trusted else -1)
         elif all(self.placement.holders(whole(chunk.id)) for chunk in run.needs):
             job.strike(host, reason)
         if excuse is not Excuse.NO_INPUT and not any(map(task.suits, job.crew.hosts.values())):
@@ -225,6 +228,10 @@ class Scheduler:
             for job, owner in losers:
                 job.losers.clear()
                 job.expel(owner)
+                for other in jobs:
+                    # Or losing here would take back, for free, a lie that is about to be caught.
+                    if owner not in other.crew.expelled and other.awaits_check_of(owner):
+                        other.raise_quorum()
                 self.void(owner)
             if not losers:
                 break

@@ -43,11 +43,11 @@ class Task:
     seconds: float = 0.0  # that it took to compute
     needs_seconds: float = 0.0  # until its present runs are expected to end
     work_left: float = inf  # after its last checkpoint, in seconds on the usual host
-    spare_checks: int = 0
     failed_on: str | None = None  # a trusted host, whose failure another is to confirm
     too_big_for: dict[str, int] | None = None  # hosts that ran out of memory, and how much
+    needs_over: int = -1  # the most with which a trusted host did
     runs: list["Run"] = field(default_factory=list)
-    drawn: list[str] = field(default_factory=list)
+    drawn: dict[str, int] = field(default_factory=dict)  # owners who have yet to begin, by seat
     lanes: list[Lane] = field(default_factory=list)
 
     def suits(self, host: Host) -> bool:
@@ -56,6 +56,10 @@ class Task:
             return True
         untried = host.name not in self.too_big_for
         return host.memory > max(self.too_big_for.values()) or (host.trusted and untried)
+
+    def may_be_checked_by(self, host: Host) -> bool:
+        """A stranger's word about the memory needed must not narrow the draw to their partners."""
+        return host.memory > max(self.needs_over, (self.too_big_for or {}).get(host.name, -1))
 
     @property
     def output(self) -> DataChunk:
@@ -69,7 +73,7 @@ class Run:
     job: str
     task: Task
     host: Host
-    drawn: bool
+    drawn: int  # for a check, its seat
     needs: tuple[DataChunk, ...]
     assigned: float
     started: float | None = None  # None while it waits for a slot

@@ -50,7 +50,10 @@ def check_task(job: RunningJob, task: Task) -> None:
         waits = any(kind is not For.BACKUP for kind, _ in task.lanes)
         require(task.runs or waits or job.failure, "an open task is running or queued")
     for owner in (name for kind, name in task.lanes if kind is For.OWNER):
-        require(any(map(task.suits, job.crew.voters.get(owner, ()))), "a drawn owner can check")
+        require(
+            any(map(task.may_be_checked_by, job.crew.voters.get(owner, ()))),
+            "a drawn owner can check",
+        )
     if task.winner and task.id.stage > MAP_STAGE and ledger.inputs_certified(task):
         require(ledger.spec(task).digest() == task.digest, "a result rests on certified inputs")
     if task.winner and not task.tally.ruling and not is_waived(task.tally, job.record):

@@ -10,15 +10,15 @@ RIGHT, WRONG, FAILED = Outcome("a", 1), Outcome("b", 1), Outcome(failure="boom")
 def tally(*votes):
     """Each vote is (owner, outcome, how): first, drawn or trusted."""
     counted = Tally()
-    for owner, outcome, how in votes:
-        counted.add(Vote(owner, how == "trusted", how == "drawn", outcome))
+    for seat, (owner, outcome, how) in enumerate(votes, 10):
+        counted.add(Vote(owner, how == "trusted", seat * (how == "drawn"), outcome))
     return counted
 
 
 def test_a_drawn_second_owner_certifies():
     votes = tally(("ada", RIGHT, "first"))
     assert votes.standing(2, arbiter=True) == Standing(None, 1)
-    votes.add(Vote("bob", False, True, RIGHT))
+    votes.add(Vote("bob", False, 1, RIGHT))
     assert votes.standing(2, arbiter=True).winner == RIGHT
     assert votes.standing(3, arbiter=True) == Standing(None, 1)
 
@@ -45,7 +45,7 @@ def test_one_trusted_run_outweighs_any_number():
 def test_without_an_arbiter_a_dispute_needs_a_lead_of_three():
     votes = tally(("liar", WRONG, "first"), *[(name, RIGHT, "drawn") for name in "abc"])
     assert votes.standing(2, arbiter=False) == Standing(None, 1)
-    votes.add(Vote("d", False, True, RIGHT))
+    votes.add(Vote("d", False, 1, RIGHT))
     assert votes.standing(2, arbiter=False).winner == RIGHT
 
 
@@ -78,7 +78,9 @@ NEARLY = Outcome("a, in other last bits", 1)
 
 
 def comparison(owner, trusted=False):
-    return Vote(owner, trusted, not trusted, RIGHT, alike=(NEARLY,), computed=False)
+    return Vote(
+        owner, trusted, 0 if trusted else ord(owner), RIGHT, alike=(NEARLY,), computed=False
+    )
 
 
 def test_a_comparison_joins_two_results_but_adds_no_vote():
@@ -100,12 +102,19 @@ def test_one_stranger_cannot_talk_a_higher_quorum_into_agreement():
 def test_a_strangers_comparison_gives_way_to_a_run_that_found_a_difference():
     votes = tally(("a", RIGHT, "first"), ("b", NEARLY, "drawn"))
     votes.add(comparison("c"))
-    votes.add(Vote("d", False, True, NEARLY, unlike=(RIGHT,)))
+    votes.add(Vote("d", False, 1, NEARLY, unlike=(RIGHT,)))
     assert votes.standing(2, arbiter=False).winner is None
 
 
 def test_nobody_is_refuted_by_a_run_that_did_not_compare():
     votes = tally(("a", NEARLY, "first"), ("master", RIGHT, "trusted"))
     assert not votes.refutes(votes.votes[0], RIGHT)
-    votes.add(Vote("master", True, False, RIGHT, unlike=(NEARLY,)))
+    votes.add(Vote("master", True, 0, RIGHT, unlike=(NEARLY,)))
     assert votes.refutes(votes.votes[0], RIGHT)
+
+
+def test_a_checker_and_their_replacement_count_once():
+    votes = tally(("a", WRONG, "first"))
+    votes.add(Vote("b", False, 1, WRONG))
+    votes.add(Vote("c", False, 1, WRONG))
+    assert votes.standing(3, arbiter=True) == Standing(None, 1)

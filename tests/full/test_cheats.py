@@ -51,7 +51,8 @@ def test_the_output_is_right_and_no_honest_owner_is_blamed(cluster, name):
         result.save(cluster.folder / status.id)
         result.save_certificate(cluster.folder / status.id / "_proof")
         Verified(cluster.folder / status.id / "_proof").match(cluster.folder / status.id)
-        noticed = {"checkpoint": not status.resumes_strangers, "withhold": True}
+        # Serving nothing may be bad luck, so it is got round without blame.
+        noticed = {"checkpoint": not status.resumes_strangers, "withhold": not status.expelled}
         return any(cluster.folder.glob("cheated-*")) and noticed.get(name, status.expelled)
 
     until(cheated_in_a_job, 120)

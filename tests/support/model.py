@@ -14,7 +14,7 @@ from master.core.scheduler import Scheduler
 
 class Model:
     def __init__(self, seed=0):
-        self.rng = Random(seed)
+        self.rng = Random(f"{seed} hosts")
         self.scheduler = Scheduler(Random(seed), bytes(32))
         self.placement = self.scheduler.placement
         self.now = 0.0
@@ -113,17 +113,25 @@ class Model:
         self.act()
 
     def _claim(self, host, assign, outcome):
+        unread = tuple(rival for rival in assign.rivals if not self.placement.holders(rival.output))
+
         def alike(ours):
             truth = self._truths.get(ours.output[:64], ours)
-            others = [rival for rival in assign.rivals if rival != ours]
+            others = [rival for rival in assign.rivals if rival != ours and rival not in unread]
             return tuple(rival for rival in others if self._truths.get(rival.output[:64]) == truth)
 
         task, rivals = assign.task, assign.rivals
-        if assign.compare_first and not outcome and list(alike(rivals[0])) == rivals[1:]:
+        if (
+            assign.compare_first
+            and not (outcome or unread)
+            and list(alike(rivals[0])) == rivals[1:]
+        ):
             return Claim(assign.run, task.digest(), rivals[0], 0, alike(rivals[0]), computed=False)
         lie, rounding = host.owner in self.liars, self.rounding.get(host.owner, b"")
         outcome = outcome or self.outcome(task, lie, rounding)
-        return Claim(assign.run, task.digest(), outcome, self.claimed_seconds, alike(outcome))
+        return Claim(
+            assign.run, task.digest(), outcome, self.claimed_seconds, alike(outcome), unread
+        )
 
     def step(self):
         self.complete(self.rng.choice(list(self.pending)))

@@ -38,7 +38,7 @@ def test_three_lost_jobs_ban_an_owner_until_a_pardon(cluster):
     honest.unlink()
     until(lambda: run(cluster) and cluster.grid.owners()[1].banned, 120)
     until(lambda: cluster.host(eve).state == "banned")
-    assert owner(cluster, "eve")["tasks"] == earned > 0 and len(owner(cluster, "eve")["lost"]) == 3
+    assert owner(cluster, "eve")["tasks"] == earned > 0 and owner(cluster, "eve")["lost"] == 3
     assert not owner(cluster, "ada")["lost"]
     assert (
         "relied on eve, who has since been banned"

@@ -37,6 +37,7 @@ def test_it_names_the_job_its_checks_and_its_code(published, tmp_path):
     verify(published, "proof", "out", "--master", master.upper())
     other = verify(published, "proof", "out", "--master", "0" * 32, check=False)
     assert "another master" in one_line(other)
+    assert "32 hex" in one_line(verify(published, "proof", "out", "--master", "", check=False))
     assert "not a valid" in one_line(verify(published, "out/part-00000", "out", check=False))
 
 

@@ -93,8 +93,10 @@ class Tally:
         return len(self.votes) + len(self.comparisons) < len(votes)
 
     def spent(self, quorum: int) -> set[str]:
-        """Owners who have nothing to add. One who only compared may do so again, or compute."""
-        votes = self.votes + (self._up_to_date() if self.worth_comparing(quorum) else [])
+        """Owners who have nothing to add. A checker may yet compare, and a comparer compute."""
+        votes = self.votes
+        if self.worth_comparing(quorum):
+            votes = [vote for vote in votes if not vote.drawn] + self._up_to_date()
         return {owner for vote in votes for owner in (vote.owner, *vote.partners)}
 
     def disputed(self, quorum: int) -> bool:
@@ -151,7 +153,7 @@ class Tally:
 
     def _up_to_date(self) -> list[Vote]:
         verdicts = {vote.outcome.verdict for vote in self.votes}
-        return [vote for vote in self.comparisons if verdicts <= vote.accepted]
+        return [v for v in (*self.votes, *self.comparisons) if v.drawn and verdicts <= v.accepted]
 
     def _find_camps(self, quorum: int) -> dict[Hashable, list[Vote]]:
         """For each result, the votes that are for it or for one that is alike."""

@@ -103,6 +103,8 @@ class Scheduler:
             job = self.jobs.get(job_id)
             if job and host.name in job.crew.hosts:
                 self._dispatcher.open(host, job)
+            elif job and job_id in host.jobs:
+                self._dispatcher.close(host, job)
             else:
                 self._outbox.append(Send(host.name, CloseJob(job_id)))
         for carried in resume.runs:

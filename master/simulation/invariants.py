@@ -29,9 +29,8 @@ def check_assignment(scheduler: Scheduler, host: Host, assign: Assign) -> None:
     require(not told or (run.drawn and not task.tally.unanimous), "only a dispute is shown")
     if run.drawn:
         require(task.tally.votes, "a check comes after the first receipt")
-        require(
-            all(vote.owner != host.owner for vote in task.tally.votes), "a checker is another owner"
-        )
+        voters = {v.owner for v in task.tally.votes if not (v.drawn and assign.compare_first)}
+        require(host.owner not in voters, "a checker is another owner")
     if run.drawn or host.trusted:
         require({*run.partners} <= {host.owner}, "a check never rests on a stranger's checkpoint")
 

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from bitdew.jobs.spec import Certify
+from bitdew.wire.messages import Resume
 from certify.receipts import Outcome
 from certify.reputation import PROVEN_AFTER
+from master.core.instructions import Introduce
 from support.model import Model, pool, truth
 
 FIVE = "ada", "bob", "cyd", "dan", "eli"
@@ -125,6 +127,12 @@ def test_rounding_costs_a_comparison_and_no_run(arbiter):
     assert status.checks.rounded == status.checks.agreed == status.tasks
 
 
+def test_two_owners_who_round_differently_need_nobody_else():
+    model = pool("ada", "bob", arbiter=False)
+    model.rounding = {"ada": b"other"}
+    assert finish(model, "j", 6, 2).checks.rounded == model.status("j").tasks
+
+
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.booleans(), st.integers(2, 4), st.integers(1, 9))
 def test_on_mixed_cpus_only_the_liar_loses(seed, arbiter, quorum, kinds):
@@ -148,3 +156,13 @@ def test_a_host_that_offers_no_slots_loses_its_work_and_is_drawn_for_none():
     model.run()
     assert model.finished["j"][1] == truth("j", 9, 2)
     assert Counter(host for host, _ in model.assigned)["ada"] == before
+
+
+def test_a_job_that_was_closed_on_a_resting_host_is_opened_there_again():
+    model = Model()
+    host = model.host("ada", trusted=True)
+    model.submit("j", 3)
+    model.scheduler.offer(host, 0, 0, "draining", model.now)
+    model.scheduler.resume(host, Resume(["j"], []), model.now)
+    model.scheduler.offer(host, 1, 0, "", model.now)
+    assert Introduce("ada", "j") in model.scheduler.instructions(model.now)

@@ -39,8 +39,9 @@ def test_last_bits_cost_nobody_a_dispute_but_a_thousandth_does(cluster, length):
 
 
 KERNEL = """
-    import numpy
+    import numpy, os, time
     def solve(n):
+        time.sleep(0 if "OPENBLAS_CORETYPE" in os.environ else 1)  # or the master would do it all
         matrix = numpy.random.default_rng(n).standard_normal((120, 120))
         yield n % 2, matrix @ matrix.T @ matrix
     job = Job(solve, combine=sum)

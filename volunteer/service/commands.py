@@ -39,7 +39,7 @@ def uninstall(force: bool) -> None:
     from volunteer.service import installing
 
     installing.uninstall(home := volunteer_home(), force)
-    tell(f"The service is removed, and so is the agent's state in {home}.")
+    tell(f"No agent starts at login now, and its state in {home} is removed.")
 
 
 COMMANDS = [install, uninstall]

@@ -57,7 +57,8 @@ def _join(home: Path, invite: str, replace: bool) -> None:
     except BitdewError:
         # The same line is pasted again after a failure or an upgrade, when its invite is spent.
         path = home / credentials.MEMBERSHIP_FILE
-        if not path.exists() or credentials.load(path, credentials.Membership).pin != grid.pin:
+        same = path.exists() and credentials.load(path, credentials.Membership).pin == grid.pin
+        if replace or not same or not control.read_status(home).member:
             raise
 
 
@@ -78,11 +79,14 @@ def _await_agent(home: Path, ticket: str) -> None:
 
 def uninstall(home: Path, force: bool = False) -> None:
     """If the handover fails, nothing has changed."""
+    manager = _manager(home)
+    if manager.is_installed():
+        manager.check()  # before the grid is left
     with suppress(OSError, BitdewError):
         saved = credentials.load(home / LAUNCH_FILE, Launch).variables
         os.environ.update(saved | network_variables())
     enrolling.leave(home, force)
-    _remove(_manager(home), home)
+    _remove(manager, home)
     with suppress(OSError):  # it holds something of the owner's
         home.rmdir()
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -28,6 +29,8 @@ def measure(
     if not done.stdout:
         sys.exit(done.stderr)
     report: Report = json.loads(done.stdout)
+    if backups := re.search(r"^backups: (.*)", done.stderr, re.MULTILINE):
+        report["backups"] = float(backups[1])
     return report
 
 
@@ -55,6 +58,8 @@ def compare(workload: str, options: argparse.Namespace) -> str:
         else ("ideal", IDEAL_SECONDS[workload][options.vote])
     )
     line = f"{seconds:6.2f} s   {name:5} {base:6.2f} s   {seconds / base:5.2f}x"
+    if "backups" in ours[0]:
+        line += f"   {median(ours, 'backups'):.1%} of the runs were backups"
     if workload == "tiny":
         latency, start = median(ours, "latency_ms"), median(ours, "startup_s")
         line += f"   round trip {latency:.1f} ms, start {start:.2f} s"

@@ -98,6 +98,7 @@ class Bitdew(harness.Peer):
     def hostile(self) -> Iterable[str]:
         job = Job(slow_blocks, reduce=digest_blocks)
         result = self.grid.run(job, range(work.MAP_TASKS), chunk_records=1, progress=False)
+        print(f"backups: {result.status.backups / result.status.runs}", file=sys.stderr, flush=True)
         return [digest for _, digest in result]
 
 

@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -95,6 +97,10 @@ def run(group: click.Group, name: str) -> None:
             f"{name}: {error.filename}: {error.strerror}" if error.filename else f"{name}: {error}"
         )
     sys.exit(1)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 no_sandbox_option = click.option(

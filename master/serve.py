@@ -34,7 +34,6 @@ from master.session import Session
 from master.settings import OWN_SLOTS, Settings
 
 _TICK_SECONDS = 1
-_PARTIAL_SECONDS = 3600
 
 log = Logger()
 
@@ -139,7 +138,7 @@ class Master:
 
     def _note_uptime(self, hub: Hub) -> None:
         self._members.note_online(list(hub.sessions))
-        hub.store.drop_stale_partials(_PARTIAL_SECONDS)
+        hub.store.drop_stale_partials()
 
     def _attach(self, agent: LocalAgent, address: Address) -> None:
         identity, own = Identity(), agent.name == OWN_SLOTS

@@ -16,7 +16,6 @@ from volunteer.fetching import Fetcher
 from volunteer.slices import Slices
 
 _LEAVE_FREE_BYTES = 2048 * limits.MIB
-_PARTIAL_SECONDS = 3600
 
 
 class Keeper:
@@ -56,7 +55,7 @@ class Keeper:
             free = min(free, self._disk - self.store.size())
         crowded = self._disk is not None and self.store.size() > self._disk
         self._send(m.Room(max(0, free) * self._accepting, self._disk if crowded else None))
-        self.store.drop_stale_partials(_PARTIAL_SECONDS)
+        self.store.drop_stale_partials()
 
     def handle(self, message: Any) -> None:
         match message:

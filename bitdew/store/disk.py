@@ -15,6 +15,7 @@ from bitdew.store.spans import Span, hash_span
 
 _TRUST_SECONDS = 600
 _REMEMBERED_CHECKS = 100_000
+_PARTIAL_SECONDS = 3600
 
 
 class Store:
@@ -36,10 +37,10 @@ class Store:
         self.path(data_id)
         return self._incoming / f"{data_id}.part"
 
-    def drop_stale_partials(self, age: float) -> None:
+    def drop_stale_partials(self) -> None:
         for path in self._incoming.glob("*.part"):
             with suppress(OSError):
-                if time.time() - path.stat().st_mtime > age:
+                if time.time() - path.stat().st_mtime > _PARTIAL_SECONDS:
                     path.unlink()
 
     def admit(self, path: Path, data_id: str) -> None:

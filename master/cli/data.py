@@ -1,7 +1,6 @@
 """Commands about named data."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 _NONE = "none"
 
-_ATTRIBUTE_OPTIONS: list[Callable[[Any], Any]] = [
+_attribute_options = commands.together(
     click.option("--replica", metavar="N|all", help="Copies on volunteers."),
     click.option("--fault-tolerant/--no-fault-tolerant", default=None, help="Replace lost copies."),
     click.option("--lifetime", metavar="TIME|NAME", help="A duration, or data to live as long as."),
@@ -33,13 +32,7 @@ _ATTRIBUTE_OPTIONS: list[Callable[[Any], Any]] = [
     ),
     click.option("--master-copy/--no-master-copy", default=None, help="Keep a copy on the master."),
     click.option("--wait", is_flag=True, help="Return only when the attributes are met."),
-]
-
-
-def _attribute_options(command: Any) -> Any:
-    for option in reversed(_ATTRIBUTE_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 def _attributes(options: dict[str, Any]) -> dict[str, Any]:

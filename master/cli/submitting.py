@@ -1,7 +1,5 @@
 """Commands that start a job."""
 
-from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +12,8 @@ from master.cli import showing
 
 _VERDICT_SECONDS = 5.0
 
-Decorator = Callable[[Any], Any]
 
-
-def _together(*options: Decorator) -> Decorator:
-    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
-
-
-shape_options = _together(
+shape_options = commands.together(
     click.option(
         "--range", "count", type=click.IntRange(0), metavar="N", help="The records are 0 to N-1."
     ),
@@ -46,7 +38,7 @@ shape_options = _together(
     ),
     click.option("--quorum", type=int, default=2, show_default=True, help="Owners who must agree."),
 )
-goal_options = _together(
+goal_options = commands.together(
     click.option(
         "--deadline",
         type=commands.DURATION,
@@ -59,7 +51,7 @@ goal_options = _together(
         "--task-time", metavar="TIME", help="What a map takes, to plan with until one is timed."
     ),
 )
-_job_options = _together(
+_job_options = commands.together(
     click.argument("job_file", metavar="JOB.py"),
     click.argument("inputs", nargs=-1, metavar="INPUT..."),
     showing.output_options,

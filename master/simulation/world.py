@@ -7,22 +7,20 @@ from itertools import count
 from random import Random
 from typing import Any
 
-from msgspec import structs
-
-from bitdew.data.names import DataChunk, part_of, whole
+from bitdew.data.names import DataChunk, whole
 from bitdew.errors import BitdewError
-from bitdew.jobs.spec import MAP_STAGE, Checkpoint, Code, JobSpec, Plan, Split, Submission
+from bitdew.jobs.spec import MAP_STAGE, Code, JobSpec, Plan, Split, Submission
 from bitdew.wire import messages as m
 from bitdew.wire.api import JobState, JobStatus
-from certify.receipts import Claim, Outcome
+from certify.receipts import Claim
 from certify.reputation import PROVEN_AFTER
 from master.core.hosts import MASTER, Host
 from master.core.instructions import Finish, Probe, Send
 from master.core.scheduler import FalseClaim, Scheduler
 from master.core.tasks import Task
 from master.simulation import invariants
-from master.simulation.cheats import Cheat, Coalition
-from master.simulation.scenario import FOLD_BYTES_PER_SECOND, HORIZON, TRUSTED, Desktop, Scenario
+from master.simulation.scenario import HORIZON, TRUSTED, Desktop, Scenario
+from master.simulation.work import Work
 
 _JOB = "simulated"
 _LEASE_SECONDS = 30.0
@@ -41,7 +39,6 @@ class _Agent:
     done: float = 0.0  # seconds spent on the first of the queue
     since: float | None = None
     stint: int = 0  # changes whenever a pending completion becomes void
-    receipt: Claim | None = None  # its first
 
 
 @dataclass
@@ -58,7 +55,7 @@ class World:
     def __init__(self, scenario: Scenario, desktops: list[Desktop]) -> None:
         self._scenario = scenario
         self._rng = Random(f"{scenario.seed} world")
-        self._work = scenario.task_work()
+        self._work = Work(scenario, desktops, self._rng)
         self._scheduler = Scheduler(Random(f"{scenario.seed} master"), bytes(32))
         self._placement = self._scheduler.placement
         self._agents = {desktop.name: _Agent(desktop) for desktop in desktops}
@@ -66,13 +63,6 @@ class World:
         self._order = count()
         self._touched: dict[Task, None] = {}
         self._departures = 0
-        liars = list(dict.fromkeys(desktop.owner for desktop in desktops if desktop.lies))
-        each = scenario.tasks // (2 * scenario.hosts)
-        self._coalition = Coalition(scenario.cheat, liars, each, Random(f"{scenario.seed} cheats"))
-        self._saved_work: dict[str, float] = {}  # by the checkpoint's chunk, at speed 1
-        self._poisoned: set[str] = set()
-        self._overheard: dict[int, Outcome] = {}  # an honest result of each stage
-        self._copied: dict[bytes, Outcome] = {}
         self._saving = False
         for desktop in desktops if scenario.known else ():
             self._scheduler.reputations[desktop.owner].clean = PROVEN_AFTER
@@ -106,7 +96,7 @@ class World:
         for task in job.ledger.tasks.values():
             invariants.check_task(job, task)
             wrong += not task.output.id.startswith(DataChunk.of(task.digest).id)
-        lost, liars = set(self._finished.expelled), self._coalition.members
+        lost, liars = set(self._finished.expelled), self._work.coalition.members
         blamed, caught = len(lost - liars), len(lost & liars)
         return Report(self._finished, self._now, wrong, self._departures, blamed, caught)
 
@@ -213,24 +203,13 @@ class World:
     def _save(self, agent: _Agent, lag: float = 0.0) -> None:
         assign = next(iter(agent.queue.values()), None)
         if assign and agent.host and assign.task.id.stage == MAP_STAGE:
-            owner, seconds = agent.desktop.owner, self._spent(agent) * (1 - lag)
-            chunk = DataChunk.of(f"{assign.run} {seconds}".encode())
-            speed = agent.desktop.speed / self._coalition.slowdown(owner, assign.run)
-            self._saved_work[chunk.id] = self._resumed_work(assign) + seconds * speed
-            if self._misled(assign) or self._coalition.does(Cheat.CHECKPOINT, owner):
-                self._poisoned.add(chunk.id)
-            seconds += assign.resume.seconds if assign.resume else 0.0
-            self._scheduler.saved(agent.host, assign.run, Checkpoint((chunk,), seconds), self._now)
-            self._placement.stored(MASTER, chunk.id)
+            seconds = self._spent(agent) * (1 - lag)
+            checkpoint = self._work.checkpoint(agent.desktop, assign, seconds)
+            self._scheduler.saved(agent.host, assign.run, checkpoint, self._now)
+            self._placement.stored(MASTER, checkpoint.chunks[0].id)
 
     def _spent(self, agent: _Agent) -> float:
         return agent.done + (0.0 if agent.since is None else self._now - agent.since)
-
-    def _resumed_work(self, assign: m.Assign) -> float:
-        return self._saved_work[assign.resume.chunks[0].id] if assign.resume else 0.0
-
-    def _misled(self, assign: m.Assign) -> bool:
-        return bool(assign.resume and assign.resume.chunks[0].id in self._poisoned)
 
     def _pause(self, agent: _Agent) -> None:
         if agent.since is not None:
@@ -253,16 +232,8 @@ class World:
                 self._keep_saving(agent, agent.stint)
 
     def _seconds(self, agent: _Agent, assign: m.Assign) -> float:
-        task, speed = assign.task, agent.desktop.speed
-        if task.id.stage == MAP_STAGE:
-            speed /= self._coalition.slowdown(agent.desktop.owner, assign.run)
-            work = self._work[task.id.number] - self._resumed_work(assign)
-            return _LATENCY_SECONDS + max(0.0, work) / speed
-        compute = sum(map(self._size, task.inputs)) / FOLD_BYTES_PER_SECOND / speed
-        return compute + self._transfer(agent, list(task.inputs))
-
-    def _size(self, chunk: DataChunk) -> float:
-        return chunk.size if part_of(chunk.id) is None else chunk.size / self._scenario.partitions
+        waiting = self._transfer(agent, list(assign.task.inputs))
+        return self._work.seconds(agent.desktop, assign) + waiting
 
     def _transfer(self, agent: _Agent, chunks: list[DataChunk]) -> float:
         """All at once: as slow as this host's downlink, or the uplink of the largest's holder."""
@@ -274,24 +245,20 @@ class World:
         uplink = self._agents.get(
             holders[-1] if holders else "", self._agents[TRUSTED.name]
         ).desktop.uplink
-        downloading = sum(map(self._size, absent)) / agent.desktop.downlink
-        return _LATENCY_SECONDS + max(downloading, self._size(largest) / uplink)
+        downloading = sum(map(self._work.size, absent)) / agent.desktop.downlink
+        return _LATENCY_SECONDS + max(downloading, self._work.size(largest) / uplink)
 
     def _reachable(self, chunk: DataChunk) -> bool:
         holders = self._placement.holders(whole(chunk.id))
         for site in list(holders):
-            if site == MASTER or self._serves(self._agents[site]):
+            if site == MASTER:
                 return True
-            if self._agents[site].awake:  # the master's audit of a holder who did not deliver
+            agent = self._agents[site]
+            if agent.awake and self._work.serves(agent.desktop):
+                return True
+            if agent.awake:  # the master's audit of a holder who did not deliver
                 self._scheduler.withheld(site, whole(chunk.id), self._now)
         return False
-
-    def _serves(self, agent: _Agent) -> bool:
-        return agent.awake and not self._has_no_bytes(agent)
-
-    def _has_no_bytes(self, agent: _Agent) -> bool:
-        does, owner = self._coalition.does, agent.desktop.owner
-        return does(Cheat.WITHHOLD, owner) or does(Cheat.COPY, owner)
 
     def _fetched(self, agent: _Agent, host: Host, chunk: DataChunk) -> None:
         if agent.host is host and agent.awake:
@@ -313,39 +280,18 @@ class World:
             for site in self._placement.holders(whole(absent[0].id)):
                 self._notice(self._agents[site], self._agents[site].host)
             self._scheduler.abandon(host, assign.run, m.Excuse.NO_INPUT, "its holder left")
-        elif first and self._poisons(agent, assign):
+        elif first and self._work.leaves_a_checkpoint(agent.desktop, assign):
             self._save(agent)
             self._scheduler.abandon(host, assign.run, m.Excuse.NO_INPUT, "it gives the task up")
         else:
-            self._report(agent, host, self._claim(agent, assign, first=first))
+            claim = self._work.claim(agent.desktop, assign, self._spent(agent), first=first)
+            self._report(agent, host, claim)
         invariants.check_host(host)
         self._drop(agent, assign.run)
 
-    def _poisons(self, agent: _Agent, assign: m.Assign) -> bool:
-        cheats = self._coalition.does(Cheat.CHECKPOINT, agent.desktop.owner)
-        return cheats and assign.task.id.stage == MAP_STAGE and not assign.resume
-
-    def _claim(self, agent: _Agent, assign: m.Assign, *, first: bool) -> Claim:
-        task, scenario, owner = assign.task, self._scenario, agent.desktop.owner
-        digest = task.digest()
-        lie = self._coalition.falsehood(owner, task, first=first, misled=self._misled(assign))
-        size = scenario.shrink * sum(map(self._size, task.inputs)) or scenario.output_bytes
-        sliced = task.id.stage == MAP_STAGE and scenario.partitions > 0
-        outcome = Outcome(DataChunk.of(digest + lie).id + ".x" * sliced, int(size))
-        if not lie:
-            self._overheard[task.id.stage] = outcome
-        elif self._coalition.does(Cheat.COPY, owner):
-            outcome = self._copied.setdefault(digest, self._overheard.get(task.id.stage, outcome))
-        claim = Claim(assign.run, digest, outcome, self._spent(agent))
-        if agent.receipt and self._coalition.does(Cheat.REPLAY, owner):
-            claim = structs.replace(
-                agent.receipt, run=self._rng.choice([claim.run, agent.receipt.run])
-            )
-        agent.receipt = agent.receipt or claim
-        return claim
-
     def _report(self, agent: _Agent, host: Host, claim: Claim) -> None:
-        inline = m.rides_along(claim.outcome.size, claim.seconds) and not self._has_no_bytes(agent)
+        small = m.rides_along(claim.outcome.size, claim.seconds)
+        inline = small and self._work.serves(agent.desktop)
         agent.store[claim.outcome.output] = None
         try:
             self._scheduler.claim(host, claim, [host.site, *[MASTER] * inline], self._now)

@@ -70,6 +70,35 @@ def test_the_desktops_go_first_and_time_that_is_paid_for_is_free():
     assert (plan.names, plan.cost, plan.shares[0].tasks) == ({"a"}, 0, 50)
 
 
+def pressing(shortfall, seconds, *offered):
+    situation = Situation(Load(shortfall + seconds / 1000, free_rate=0.001), offered, math.inf)
+    plan = situation.within(seconds)
+    return dict(plan.nodes), [share.site for share in situation.pressing(plan)]
+
+
+def test_a_launch_by_the_hour_is_put_off_until_whole_hours_are_left():
+    hourly = Supply(site(billing_step_seconds=3600), 400, 90, 8)
+    assert pressing(17, 8500, hourly) == ({"cloud": 1}, [])
+    assert pressing(17, 7300, hourly) == ({"cloud": 1}, ["cloud"])
+
+
+def test_a_node_for_a_small_rest_is_not_launched_with_the_others():
+    hourly = Supply(site("hourly", price_per_hour=3, billing_step_seconds=3600), 400, 90, 8)
+    found = pressing(10, 3400, hourly, Supply(site(price_per_hour=5), 400, 90, 1))
+    assert found == ({"hourly": 1, "cloud": 1}, ["hourly"])
+
+
+def test_hours_are_bought_for_half_of_the_nodes_until_a_task_is_timed_there():
+    def launched(vacancies=16, **keys):
+        supply = Supply(site(billing_step_seconds=3600), 400, 90, vacancies, **keys)
+        situation = Situation(Load(35.4, free_rate=0.001), [supply], math.inf)
+        return sum(share.count for share in situation.pressing(situation.within(3400)))
+
+    assert (launched(), launched(timed=False)) == (4, 2)
+    assert launched(timed=False, held=[Held("a", 0, 90), Held("b", 0, 90)]) == 0
+    assert launched(4, timed=False) == 4  # the others would come too late
+
+
 def test_a_slow_link_limits_a_cheap_site():
     far = Supply(site("far", price_per_hour=1), 10, 0, 8, link_rate=0.15)
     plan = cheapest(Load(400), [far, Supply(site("near"), 10, 0, 8)], 1000)

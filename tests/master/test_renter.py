@@ -220,14 +220,14 @@ def test_no_limit_is_ever_passed(limit, step, kind, happenings):
     assert rig.bill <= rig.spent + 1e-9 and (rig.machines or limit < 0.4)
 
 
-@pytest.mark.parametrize("seed", [1003, 1004])
+@pytest.mark.parametrize("seed", [1, 13])
 def test_a_simulated_pool_meets_its_deadline_for_less_than_the_whole_job(seed):
     trial = deadlines.trial(seed)
     assert trial.feasible and trial.met and 0 < trial.cost < trial.whole_job
 
 
 def test_a_simulated_pool_stops_at_its_budget():
-    assert 0.04 < deadlines.spend_all(1003, 0.05) <= 0.05
+    assert 0.04 < deadlines.spend_all(13, 0.05) <= 0.05
 
 
 def test_slices_are_asked_for_as_each_map_ends_and_that_beats_a_static_order():

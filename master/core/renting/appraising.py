@@ -47,7 +47,8 @@ class Appraiser:
                     ready = max(market.boot_seconds - age, 2 * (age - market.boot_seconds))
                 held.append(Held(node.name, age, ready))
             supply = self._supply(market, seconds, now)
-            supplies.append(replace(supply, held=held, link_rate=link_rate))
+            timed = gauge.timed_on(market.site.name)
+            supplies.append(replace(supply, held=held, link_rate=link_rate, timed=timed))
         money = self.money(tenant.payer, tenant.id, max_cost)
         for node in tenant.nodes:
             money -= node.site.cost(now - node.born + parting_seconds(node.site)) - node.spent(now)

@@ -1,18 +1,19 @@
 """Picks the plan that serves a goal, and says when there is none."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bitdew.durations import clock
 from bitdew.money import money
 from bitdew.wire.renting import Option, Prospect
-from master.core.renting.planner import FOREVER, Load, Plan, Supply, cheapest, quickest
+from master.core.renting.planner import FOREVER, Load, Plan, Share, Supply, cheapest, quickest
 
 _MARGIN_SHARE = 0.02  # of the time that is left
 _MARGIN_TASKS = 0.75  # of the time in which a new node would do a task
 _KEEP_SHARE = 0.95
 _WAIT_SHARE = 0.25
+_LONGEST_WAIT_SHARE = 0.6
 _WAIT_PREMIUM = 1.08
 _DESKTOPS_THAT_STAY = 0.6
 _SLIP_SHARE = 0.25
@@ -70,24 +71,57 @@ class Situation:
             why = self._limit()
         return Choice(Prospect.UNREACHABLE, None, f"the deadline cannot be met: {why}")
 
-    def can_wait(self, plan: Plan) -> bool:
-        """Whether its new nodes would cost as little, and surely suffice, if launched later.
+    def pressing(self, plan: Plan) -> list[Share]:
+        """The plan's new nodes, less those that can be put off: more desktops may come."""
+        new = plan.new
+        if not new or any(self._can_wait(plan, delay) for delay in self._delays(plan)):
+            return []
+        for supply in self.supplies:
+            # A step cannot be given back, so half of the nodes first show how many are needed.
+            name = supply.site.name
+            if supply.coarse and not supply.timed and plan.nodes[name]:
+                later = self._later(supply.boot_seconds + supply.task_seconds)
+                if later.within(plan.seconds) and later._by_night(plan.seconds):
+                    count = math.ceil(plan.nodes[name] / 2) - len(supply.held)
+                    first = [share for share in new if share.site == name][:1]
+                    return [replace(share, count=count) for share in first if count > 0]
+        # A node for a small rest is judged afresh once the others are rented, as they may be
+        # quicker than was thought, or have paid time to spare.
+        small = new[-1].seconds <= (1 - _WAIT_SHARE) * (plan.seconds - self.load.after)
+        return new[:-1] if small and len(new) > 1 else new
 
-        Then they are put off, because more desktops may come and make them needless.
-        """
-        delay = _WAIT_SHARE * (plan.seconds - self.load.after)
-        later = [replace(supply, delay=supply.delay + delay) for supply in self.supplies]
-        same = cheapest(self.load, later, plan.seconds)
-        if same is None or same.cost > min(self.money, plan.cost * _WAIT_PREMIUM):
-            return False
+    def _delays(self, plan: Plan) -> Iterator[float]:
+        """Where billing is coarse, a launch is best put off until whole steps are left."""
+        window = plan.seconds - self.load.after
+        yield _WAIT_SHARE * window
+        for supply in self.supplies:
+            if supply.coarse and supply.site.name in plan.nodes:
+                step = supply.site.billing_step_seconds
+                odd = window % step
+                if supply.task_seconds / 2 < odd < window:
+                    yield odd
+                if odd + step < _LONGEST_WAIT_SHARE * window:
+                    yield odd + step
+
+    def _can_wait(self, plan: Plan, delay: float) -> bool:
+        """Whether new nodes would cost as little, and surely suffice, if launched so much later."""
+        later = self._later(delay)
+        same = later.within(plan.seconds)
+        cheap = same is not None and same.cost <= plan.cost * _WAIT_PREMIUM
+        return cheap and later._by_night(plan.seconds)
+
+    def _later(self, delay: float) -> "Situation":
+        return replace(self, supplies=[replace(s, delay=s.delay + delay) for s in self.supplies])
+
+    def _by_night(self, seconds: float) -> bool:
+        """Whether there would be nodes enough if many of the desktops left."""
         night = replace(self.load, free_rate=self.load.free_rate * _DESKTOPS_THAT_STAY)
-        return cheapest(night, later, plan.seconds) is not None
+        return cheapest(night, self.supplies, seconds) is not None
 
     def worth_keeping(self, plan: Plan) -> set[str]:
         """A node goes only when it is clearly spare, or noise would have it booted again."""
         stricter = cheapest(self.load, self.supplies, plan.seconds * _KEEP_SHARE) or plan
-        # Where a step is longer than a task, another one costs more than a boot.
-        fine = {s.site.name for s in self.supplies if s.site.billing_step_seconds <= s.task_seconds}
+        fine = {supply.site.name for supply in self.supplies if not supply.coarse}
         shares = [*plan.shares, *(share for share in stricter.shares if share.site in fine)]
         return {share.node for share in shares if share.node}
 

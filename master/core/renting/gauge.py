@@ -123,6 +123,9 @@ class Gauge:
         guess = max(hint or 0.0, (1 if hint else _UNFINISHED) * stage.oldest, _LEAST_SECONDS)
         return stage.free.value or stage.anywhere.value or guess
 
+    def timed_on(self, site: str) -> bool:
+        return self._stage.sites[site].count > 0
+
     def on_site(self, site: str) -> tuple[float, float]:
         """A task's seconds there, and the most tasks a second that its link can feed.
 

@@ -67,6 +67,13 @@ class Supply:
     """The most tasks a second whose input can reach the site."""
     delay: float = 0.0
     """Seconds until a new node can be launched."""
+    timed: bool = True
+    """False while `task_seconds` is only a guess."""
+
+    @property
+    def coarse(self) -> bool:
+        """Its billing step is longer than a task, so that another step costs more than a boot."""
+        return self.site.billing_step_seconds > self.task_seconds
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,10 @@ class Plan:
     def names(self) -> set[str]:
         """The held nodes that it uses."""
         return {share.node for share in self.shares if share.node}
+
+    @property
+    def new(self) -> list[Share]:
+        return [share for share in self.shares if not share.node]
 
     @property
     def nodes(self) -> Counter[str]:

@@ -187,7 +187,8 @@ class Renter:
         for share in plan.shares:
             if share.node:
                 fleet.relet(fleet.nodes[share.node], tenant.id, now)
-            elif not held_back and not (hopeful and situation.can_wait(plan)):
+        if not held_back:
+            for share in situation.pressing(plan) if hopeful else plan.new:
                 fleet.launch(share.site, share.count, tenant.payer, tenant.id, now)
 
     def _have_one(self, tenant: Tenant, now: float) -> set[str]:

@@ -117,6 +117,33 @@ def test_an_idle_node_goes_on_to_its_payers_next_job_and_the_bill_is_split():
     assert min(bills) > 0.02 and sum(bills) == pytest.approx(rig.spent)
 
 
+def test_a_restart_does_not_lift_the_max_cost_of_a_job_that_has_ended():
+    rig = Rig(site(idle_seconds=600))
+    rig.submit("j", 2, goal=Goal(1000, max_cost=0.2))
+    rig.finish("j")
+    del rig.jobs["j"]
+    rig.run(2)
+    assert rig.alive
+    rig.restart(1)
+    rig.run(400)
+    assert not rig.alive and rig.bill <= 0.2
+
+
+@pytest.mark.parametrize("how", ["cancel", "off"])
+def test_the_money_for_a_plan_that_was_given_up_is_free_again(how):
+    rig = with_desktops(Rig(budget=1))
+    rig.submit("j", 200, goal=Goal(900))
+    rig.run(30)
+    assert not rig.machines and rig.renter.appraiser.money("ada", "", None) < 1
+    job = rig.model.scheduler.jobs["j"]
+    if how == "cancel":
+        rig.model.scheduler.cancel(job, rig.model.now)
+    else:
+        rig.renter.aim(job, Goal(), 30, rig.model.now)
+    rig.run(2)
+    assert rig.renter.appraiser.money("ada", "", None) == 1
+
+
 def test_private_jobs_and_data_reach_only_the_site_that_allows_them():
     rig = Rig(
         site("public", price_per_hour=0.1, min_nodes=1),

@@ -84,7 +84,8 @@ class Appraiser:
     def money(self, payer: str, job: str, max_cost: float | None) -> float:
         books, claimed = self._fleet.books, defaultdict[Purse, float](float)
         for other, (its_payer, cost) in self._claims.items():
-            for purse in purses(its_payer, other) if other != job else ():
+            live = other != job and other in self._scheduler.jobs
+            for purse in purses(its_payer, other) if live else ():
                 claimed[purse] += cost
         left = [books.limit(p) - books.spent[p] - claimed[p] for p in (BUDGET, allowance_of(payer))]
         if max_cost is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from master.core.hosts import Host, Tenancy
-from master.core.renting.budget import Books
+from master.core.renting.budget import Books, bill_of
 from master.core.renting.markets import Market
 from master.core.renting.nodes import Node, State, parting_seconds
 from master.core.scheduler import Scheduler
@@ -107,6 +107,9 @@ class Fleet:
             elif node.site.name not in self.markets:
                 self.stop(node, "its site is no longer configured")
         self.books.count(self.nodes.values(), now)
+        # A job that still runs sets its own limit again. That of one that has ended is forgotten.
+        for bill in {bill_of(node.job) for node in self.nodes.values() if node.job}:
+            self.books.set_limit(bill, self.books.committed[bill])
 
     def doubt_clock(self, now: float) -> None:
         """Nobody knows how much time has passed, so each lease counts as used up."""

@@ -57,6 +57,7 @@ class Renter:
             tenant.returning_until = now + _RETURN_SECONDS * bool(job.record.seconds)
         tenant.goal, tenant.gauge.hint, tenant.outlook = goal, goal.task_seconds, None
         tenant.next_plan = now
+        self.appraiser.claim(tenant, 0.0)
         tenant.due = now + (goal.deadline or math.inf) - age
         self._fleet.books.set_limit(bill_of(tenant.id), goal.max_cost)
 

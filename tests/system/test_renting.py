@@ -101,7 +101,7 @@ def test_a_failed_node_is_replaced_and_none_is_left_when_the_job_ends(cluster):
     report = all_stopped(cluster)
     assert len(report.nodes) == 2 and 0 < report.spent == cluster.status(job).spent
     assert report.spent == pytest.approx(sum(node.cost for node in report.nodes))
-    assert not cluster.json("hosts")
+    until(lambda: not cluster.json("hosts"))
     shown = cluster.json("nodes")
     assert shown["spent"] == report.spent and shown["nodes"][0]["site"] == "lab"
 

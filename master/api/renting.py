@@ -1,6 +1,7 @@
 """Calls about plans, rented nodes and allowances."""
 
 import time
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -13,6 +14,7 @@ from master.api.web import Call, Role, route
 from master.catalog.members import OPERATOR, owner_name
 from master.core.job import RunningJob
 from master.core.renting.budget import BUDGET, allowance_of
+from master.core.renting.markets import gist
 from master.core.renting.nodes import Node, State
 from master.hub import Hub
 
@@ -30,6 +32,7 @@ class RentingCalls:
         known |= {node.name: node for node in [*fleet.changed, *fleet.nodes.values()]}
         books.count(fleet.nodes.values(), now)
         purse = BUDGET if call.account == OPERATOR else allowance_of(call.account)
+        words: Callable[[str], str] = str if call.account == OPERATOR else gist
         troubles = {
             name: market.unlisted or market.trouble for name, market in fleet.markets.items()
         }
@@ -37,8 +40,12 @@ class RentingCalls:
             round(books.spent[purse], 6),
             round(books.committed[purse] - books.spent[purse], 6),
             books.limit(purse),
-            [_describe(n, now) for n in known.values() if call.account in (n.payer, OPERATOR)],
-            {name: trouble for name, trouble in troubles.items() if trouble},
+            [
+                _describe(n, words(n.reason), now)
+                for n in known.values()
+                if call.account in (n.payer, OPERATOR)
+            ],
+            {name: words(trouble) for name, trouble in troubles.items() if trouble},
         )
 
     @route("POST", "/allowances", Role.OPERATOR)
@@ -85,14 +92,14 @@ class RentingCalls:
         return self._hub.scheduler.jobs[job]
 
 
-def _describe(node: Node, now: float) -> NodeStatus:
+def _describe(node: Node, reason: str, now: float) -> NodeStatus:
     """A node that is on its way out runs until its stop is confirmed."""
     state = State.STARTING if node.joined is None else State.RUNNING
-    detail = node.reason
+    detail = reason
     if node.state is State.STOPPED:
         state = State.STOPPED
     elif node.leaving:
-        detail = f"{node.state}: {node.reason}"
+        detail = f"{node.state}: {reason}"
     return NodeStatus(
         node.name,
         node.site.name,

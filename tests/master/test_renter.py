@@ -144,6 +144,25 @@ def test_the_money_for_a_plan_that_was_given_up_is_free_again(how):
     assert rig.renter.appraiser.money("ada", "", None) == 1
 
 
+def test_an_hour_that_took_all_the_money_outlasts_a_restart():
+    rig = Rig(site(billing_step_seconds=3600))
+    rig.submit("j", 300, goal=Goal(3500, max_cost=3.6))
+    rig.run(300)
+    rig.restart(30)
+    rig.run(5)
+    assert rig.alive == ["node-0"]
+
+
+def test_a_submitter_is_not_shown_a_providers_own_words():
+    rig = with_desktops(Rig())
+    rig.fleet.markets["cloud"].failed(Trouble.CONFIG, f"{Trouble.CONFIG}: key=hunter2", 0)
+    for payer in "ada", "operator":
+        rig.submit(payer, 200, submitter=payer, goal=Goal(1e5))
+    rig.run(2)
+    assert rig.outlook("ada").note.endswith("cloud: bad config")
+    assert "hunter2" in rig.outlook("operator").note
+
+
 def test_private_jobs_and_data_reach_only_the_site_that_allows_them():
     rig = Rig(
         site("public", price_per_hour=0.1, min_nodes=1),

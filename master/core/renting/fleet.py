@@ -270,7 +270,7 @@ class Fleet:
         site = node.site
         wanted = _LEASE_AHEAD + (2 * site.boot_seconds if node.state is State.STARTING else 0.0)
         ahead = node.paid - (now - node.born) - parting_seconds(site)
-        runway = self.books.runway(node)
+        runway = self.books.runway(node) + -node.paid % site.billing_step_seconds
         if node.answered is None or ahead < min(wanted / 2, max(_LEAST_AHEAD, runway)):
             more = min(wanted - ahead, max(_LEAST_AHEAD, runway / 2) + max(0.0, -ahead))
             age = min(node.paid + more, site.lifetime_seconds or math.inf)

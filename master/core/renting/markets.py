@@ -15,6 +15,12 @@ _FIRST_REST = {
 }
 
 
+def gist(message: str) -> str:
+    """Without the provider's own words, which may name accounts or quote secrets."""
+    kind = message.partition(": ")[0]
+    return kind if kind in list(Trouble) else message
+
+
 @dataclass(slots=True)
 class Mean:
     """Of about the last `memory` values."""

@@ -13,6 +13,7 @@ from master.core.renting.appraising import Appraiser
 from master.core.renting.budget import bill_of
 from master.core.renting.choosing import Choice, Situation
 from master.core.renting.fleet import Fleet, first_lease
+from master.core.renting.markets import gist
 from master.core.renting.nodes import Node, State
 from master.core.renting.planner import Plan, Supply
 from master.core.renting.tenants import Tenant
@@ -170,7 +171,11 @@ class Renter:
     def _tell(
         self, tenant: Tenant, prospect: Prospect, note: str, seconds: float | None = None
     ) -> None:
-        troubles = (f"{m.site.name}: {t}" for m in tenant.markets if (t := m.unlisted or m.trouble))
+        troubles = (
+            f"{market.site.name}: {trouble if tenant.payer == self._operator else gist(trouble)}"
+            for market in tenant.markets
+            if (trouble := market.unlisted or market.trouble)
+        )
         tenant.outlook = Outlook(prospect, "; ".join([note, *troubles]), seconds)
 
     def _unless_resting(self, supply: Supply, now: float) -> Supply:

@@ -183,6 +183,7 @@ class Renting:
         except sqlite3.OperationalError:
             self.fleet.orders.append(Retire(name))
             return
+        del hub.scheduler.tenancies[name]
         for host in hosts:
             if session := hub.sessions.get(host):
                 session.drop("its node has been stopped", final=True)

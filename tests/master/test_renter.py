@@ -163,6 +163,16 @@ def test_a_submitter_is_not_shown_a_providers_own_words():
     assert "hunter2" in rig.outlook("operator").note
 
 
+def test_a_node_that_was_wrongly_listed_as_gone_gains_no_rights():
+    rig = Rig(site(min_nodes=1))
+    rig.run(15)
+    rig.kill("node-0")
+    rig.run(1)
+    rig.model.host("node-0", trusted=True)
+    assert "node-0" not in rig.fleet.nodes
+    assert not rig.model.scheduler.hosts["node-0"].may_see_private
+
+
 def test_private_jobs_and_data_reach_only_the_site_that_allows_them():
     rig = Rig(
         site("public", price_per_hour=0.1, min_nodes=1),

@@ -43,7 +43,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Retire:
-    """The node is gone, and so is its membership."""
+    """The node is gone, and so is its membership. Its tenancy binds it until that is done."""
 
     node: str
 
@@ -304,6 +304,6 @@ class Fleet:
     def _end(self, node: Node, reason: str, now: float) -> None:
         node.alive = node.billed_age(now)
         self._move(node, State.STOPPED, reason)
-        del self.nodes[node.name], self._watches[node.name], self._scheduler.tenancies[node.name]
+        del self.nodes[node.name], self._watches[node.name]
         self.books.settle(node)
         self.orders.append(Retire(node.name))

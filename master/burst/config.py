@@ -174,7 +174,8 @@ def _read(table: dict[str, Any], kind: type[S], where: str) -> S:
             raise BitdewError(f"{where}{key}: {_in_plain_words(error)}") from None
     for key, field in fields.items():
         if field.required and key not in table:
-            raise BitdewError(f"{where}{key}: is required")
+            place = "" if where else ", at the top of the file, above the first [table]"
+            raise BitdewError(f"{where}{key}: is required{place}")
     return kind(**values)
 
 

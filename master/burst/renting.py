@@ -115,6 +115,9 @@ class Renting:
             if isinstance(order, Start):
                 token = self._secrets[order.node.name] = secrets.token_urlsafe(24)
                 self._tokens[order.node.name] = _hashed(token)
+            elif isinstance(order, Retire):
+                # First, or a crash would leave a trusted member that no terms restrict.
+                self._retire(order.name)
         self._save()
         for order in orders:
             match order:
@@ -125,8 +128,6 @@ class Renting:
                     Deferred.fromCoroutine(self._hand_over(name, host))
                 case Stop(site, name):
                     Deferred.fromCoroutine(self._callers[site].stop(name))
-                case Retire(name):
-                    self._retire(name)
         for caller in self._callers.values():
             Deferred.fromCoroutine(caller.list_if_due())
         hub.poke()

@@ -43,6 +43,8 @@ def plan(
     if (job is None) == (tasks is None):
         raise BitdewError("give a job's id, a job file and its input, or --tasks and --task-time")
     if job and _JOB_ID.fullmatch(job) and not Path(job).exists():
+        if options["task_time"]:
+            raise BitdewError("a running job is planned from its measured times: drop --task-time")
         goal = {name: options[name] for name in ("deadline", "fastest", "max_cost")}
         forecast = Grid().job(job).plan(**goal)
     elif job:

@@ -82,7 +82,7 @@ def test_a_bad_value_is_refused_by_its_key(line):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ("budget = 20.0", "", "budget: is required"),
+        ("budget = 20.0", "", "budget: is required, at the top"),
         ("price_per_hour = 0.10", "", "price_per_hour: is required"),
         ("max_nodes", "Max-Nodes", "did you mean max_nodes"),
         ("provider", "provdier", "did you mean provider"),

@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import signal
+import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +23,16 @@ _FULL_DISK_BYTES = 1 << 20
 _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen importlib")
 
 
+_oversized_writes: list[int] = []
+
+
+def watch_file_size() -> None:
+    """From now on. A library may hit the owner's limit on a file, and report it with no errno."""
+    _oversized_writes.clear()
+    if sys.platform != "win32":
+        signal.signal(signal.SIGXFSZ, lambda number, _: _oversized_writes.append(number))
+
+
 class BadRecord(Exception):
     """Stands in for a record that does not parse, so that `skip_bad` can skip it in its turn."""
 
@@ -30,6 +42,8 @@ def is_host_trouble(error: BaseException) -> bool:
     if error.__cause__ and type(error).__module__.startswith("bitdew."):
         error = error.__cause__
     if isinstance(error, HOST_TROUBLE) or getattr(error, "errno", None) in _HOST_ERRNOS:
+        return True
+    if _oversized_writes:
         return True
     # Libraries report a full disk in words of their own, so the disk itself is asked.
     with suppress(OSError):

@@ -25,7 +25,7 @@ from bitdew.jobs import bundles, codec, comparing, orders
 from bitdew.jobs.clearing import clear
 from bitdew.jobs.context import task
 from bitdew.jobs.execution import Execution
-from bitdew.jobs.failures import is_out_of_memory
+from bitdew.jobs.failures import is_out_of_memory, watch_file_size
 from bitdew.jobs.job import Job
 from bitdew.jobs.loading import load_job_file
 from bitdew.jobs.orders import Answer, Order
@@ -161,6 +161,7 @@ def main() -> None:
         _cap_memory(int(sys.argv[1]))
     printed = sys.stderr
     while True:
+        watch_file_size()
         answer = worker.answer(decoder.decode(inbox.get()))
         with suppress(OSError, ValueError):  # the disk is full, or the task closed it
             printed.flush()

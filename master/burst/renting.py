@@ -117,7 +117,7 @@ class Renting:
                 self._tokens[order.node.name] = _hashed(token)
             elif isinstance(order, Retire):
                 # First, or a crash would leave a trusted member that no terms restrict.
-                self._retire(order.name)
+                self._retire(order.node)
         self._save()
         for order in orders:
             match order:

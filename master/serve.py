@@ -18,8 +18,9 @@ from bitdew.wire import credentials, daemon, tls
 from bitdew.wire.addresses import Address
 from certify.keys import Identity
 from master import listener
+from master.api.chunks import DataCalls
 from master.api.datasets import DatasetCalls
-from master.api.jobs import DataCalls, JobCalls
+from master.api.jobs import JobCalls
 from master.api.members import MemberCalls
 from master.api.renting import RentingCalls
 from master.api.web import Site

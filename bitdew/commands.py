@@ -1,5 +1,6 @@
 """What the two commands share: option types, and errors as one line."""
 
+import gc
 import os
 import re
 import sys
@@ -13,6 +14,7 @@ from bitdew.errors import BitdewError
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # at the usual 700, they mostly walk what lives on
 
 
 class Quantity(click.ParamType):  # type: ignore[type-arg]
@@ -78,6 +80,7 @@ def tell(message: str) -> None:
 
 
 def run(group: click.Group, name: str) -> None:
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         sys.exit(group.main(prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -52,13 +52,15 @@ def join(invite: str, replace: bool, force: bool) -> None:
     commands.tell(f"Joined {address} as {name}. Start with: bitdew-volunteer run")
 
 
-def _join_once(home: Path, invite: str | None, invite_file: Path | None) -> None:
+@contextmanager
+def _joining(home: Path, invite: str | None, invite_file: Path | None) -> Iterator[None]:
     """In a process of its own, so that the agent does not carry an HTTP client for good."""
     import subprocess
 
     from volunteer.enrolling import has_joined
 
     if has_joined(home):
+        yield
         return
     if not invite and invite_file and invite_file.exists():
         invite = invite_file.read_text("utf-8-sig", "replace")
@@ -66,8 +68,13 @@ def _join_once(home: Path, invite: str | None, invite_file: Path | None) -> None
         elsewhere = f", or put the invite in {invite_file}" if invite_file else ""
         raise _NoRestart(buttons.NOT_JOINED + elsewhere)
     command = [sys.executable, "-P", "-m", "volunteer", "enrol", str(home)]
-    if status := subprocess.run(command, input=invite.encode(), check=False).returncode:
-        raise click.exceptions.Exit(status)
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
+        assert child.stdin
+        with child.stdin:
+            child.stdin.write(invite.encode())
+        yield
+    if child.returncode:
+        raise click.exceptions.Exit(child.returncode)
 
 
 @cli.command(hidden=True)
@@ -146,9 +153,8 @@ def run(
         overrides |= checked({name: value for name, value in flags.items() if value is not None})
     except BadSetting as error:
         raise click.UsageError(str(error)) from None
-    _join_once(home := volunteer_home(), invite, invite_file)
-
-    from volunteer import running
+    with _joining(home := volunteer_home(), invite, invite_file):
+        from volunteer import running  # takes as long as joining does
 
     base = Options(
         0,

@@ -1,6 +1,7 @@
 """Warm task processes. Each serves one job, and takes its folder with it when it ends."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,8 +29,7 @@ class ProcessPool:
         self.reactor = reactor
         self._folder = folder = folder.parent.resolve() / folder.name
         folders.remove(folder)
-        self._sandbox = _sandbox(folder, options)
-        self.sandbox_name, self.confined = self._sandbox.name, self._sandbox.confined
+        self.confined = options.sandbox
         self.slots = options.slots
         self.turns = Slots(max(options.slots, 1))
         self.disk = DiskCheck(folder, options.disk)
@@ -44,7 +44,11 @@ class ProcessPool:
         checks = partial(check_processes, self._cores), self.disk
         self._patrols = [Patrol(reactor, self._watched, check) for check in checks]
         self._refill = reactor.callLater(_REFILL_SECONDS, self._warm_up)
-        self._warm_up()
+        try:
+            self.sandbox_name = _sandbox(folder, options, self._warm_up_in).name
+        except BitdewError:
+            self.rest()
+            raise
 
     @property
     def memory(self) -> int | None:
@@ -145,6 +149,13 @@ class ProcessPool:
         for patrol in self._patrols:
             patrol.wake()
 
+    def _warm_up_in(self, sandbox: Sandbox) -> None:
+        """Its trial may yet fail, but a process runs no foreign code before its first order."""
+        while self._idle:
+            self._idle.pop().kill()
+        self._sandbox = sandbox
+        self._warm_up()
+
     def _warm_up(self) -> None:
         """Have an unused process for each slot, so that the next job starts at once."""
         self._idle = [process for process in self._idle if process.alive]
@@ -166,12 +177,13 @@ class ProcessPool:
         self._spent += process.cpu_seconds()
 
 
-def _sandbox(folder: Path, options: Options) -> Sandbox:
+def _sandbox(folder: Path, options: Options, trying: Callable[[Sandbox], None]) -> Sandbox:
     if not options.sandbox:
-        return Sandbox(view.inherited())
+        trying(sandbox := Sandbox(view.inherited()))
+        return sandbox
     from volunteer.sandbox.choosing import choose
 
-    return choose(folder)
+    return choose(folder, trying)
 
 
 def _niceness() -> int:

@@ -23,8 +23,11 @@ _REMEDIES = {
 Kind = Callable[[view.Runtime, list[Path]], Sandbox]
 
 
-def choose(folder: Path) -> Sandbox:
-    """The first kind that passes its trial. `folder` is where tasks will have their own."""
+def choose(folder: Path, trying: Callable[[Sandbox], None] = lambda _: None) -> Sandbox:
+    """The first kind that passes its trial. `folder` is where tasks will have their own.
+
+    `trying` is told of each kind as its trial begins.
+    """
     # A task cannot write compiled modules, and would compile them again at every start.
     compileall.compile_dir(Path(bitdew.jobs.__file__).parent, quiet=2)
     runtime = view.installed(folder / "packages")
@@ -33,6 +36,7 @@ def choose(folder: Path) -> Sandbox:
     for name, kind in _kinds().items():
         try:
             sandbox = kind(runtime, private)
+            trying(sandbox)
             canary.try_out(sandbox, folder)
         except (BitdewError, OSError) as error:
             complaints.append(f"{name}: {error}")

@@ -22,6 +22,7 @@ Report = dict[str, Any]
 def measure(
     script: Path, workload: str, options: argparse.Namespace, *extra: str, env: tuple[str, ...] = ()
 ) -> Report:
+    env += (f"PYTHONPATH={PEER.parents[1]}{os.pathsep}{options.yardstick}",)
     command = [options.yardstick / "isolated.sh", "env", *env, sys.executable, script, workload]
     done = subprocess.run(
         [*command, "--data", options.data, *extra], capture_output=True, text=True, cwd=options.data

@@ -21,6 +21,10 @@ from master.core.instructions import RecordVote, StrikeVotes
 
 _LOG_FULL = f"[the job's log is full at {limits.JOB_LOG_BYTES // limits.MIB} MiB]\n"
 _LOG_ROW_BYTES = 100
+_JOB_TABLES = (
+    "SELECT t.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c "
+    "WHERE t.type = 'table' AND c.name = 'job'"
+)
 
 
 class _Head(Struct):
@@ -77,9 +81,10 @@ class Journal:
             self._logged.pop(status.id, None)
 
     def forget_job(self, job: str) -> None:
-        self._pending.append(("DELETE FROM jobs WHERE id = ?", [job]))
-        for table in "submissions", "votes", "tallies", "reliance", "receipts", "logs":
-            self._pending.append((f"DELETE FROM {table} WHERE job = ?", [job]))
+        """Every table with a column named `job` loses that job's rows. Index that column."""
+        self.write("DELETE FROM jobs WHERE id = ?", job)
+        for (table,) in self.peek(_JOB_TABLES):
+            self.write(f"DELETE FROM {table} WHERE job = ?", job)
 
     def add_vote(self, entry: RecordVote) -> None:
         task, vote = msgpack.encode(entry.task), entry.vote
@@ -169,4 +174,14 @@ class Journal:
 
     def read(self, query: str, *values: object) -> list[Any]:
         self.commit()
+        return self.peek(query, *values)
+
+    def peek(self, query: str, *values: object) -> list[Any]:
+        """Sees only what is committed, and so works while the disk is full."""
         return self._db.execute(query, values).fetchall()
+
+    def shrink(self, pages: int) -> bool:
+        """Give so many unused pages back to the disk. Says whether there were any."""
+        before = self.read("PRAGMA freelist_count")
+        self._db.conn.executescript(f"PRAGMA incremental_vacuum({pages})")
+        return self.peek("PRAGMA freelist_count") != before

@@ -50,6 +50,7 @@ _MIGRATIONS = [
         name TEXT PRIMARY KEY, token BLOB NOT NULL, skew REAL NOT NULL, node BLOB NOT NULL
     );
     CREATE TABLE allowances (owner TEXT PRIMARY KEY, amount REAL NOT NULL);
+    CREATE TABLE restores (id TEXT PRIMARY KEY, restored REAL NOT NULL, unbooked REAL);
     CREATE INDEX hosts_by_owner ON hosts (owner);
     CREATE INDEX votes_by_job ON votes (job, owner);
     CREATE INDEX receipts_by_job ON receipts (job);

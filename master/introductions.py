@@ -1,6 +1,7 @@
 """Tells hosts where data is and how to reach each other, and relays for those that cannot."""
 
 import secrets
+from math import inf
 from random import choice
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from bitdew.wire.transfers import Link
 if TYPE_CHECKING:
     from master.hub import Hub
 
+_PUNCH_SECONDS = 3  # by when a host that got no direct link has asked for a relay
 _MASTER_CARD = m.Card(m.MASTER_RELAY, bytes(32), [])
 
 
@@ -30,6 +32,9 @@ class Contact:
         """Those whom it may dial, and who may dial it."""
         self.forwarder = Forwarder(link, name, self._link_of)
         self.relay: Contact | None = None
+        self.linked = False
+        self.punched_at = inf
+        self.relayed = False
 
     @property
     def reachable(self) -> bool:
@@ -78,6 +83,17 @@ class Introductions:
             other.link.send(m.Gone(contact.name))
         contact.acquaintances.clear()
 
+    def route_of(self, name: str) -> str:
+        """The most roundabout way by which a host has had to reach a peer; empty if not known."""
+        contact = self._contacts.get(name)
+        if contact is None:
+            return ""
+        if contact.relayed:
+            return "relayed"
+        if contact.punched_at + _PUNCH_SECONDS < self._hub.now():
+            return "punched"
+        return "direct" if contact.reachable or contact.linked else ""
+
     def locate(self, reader: Contact, data_id: str) -> m.Located:
         placement = self._hub.placement
         datum = placement.holdings.data.get(whole(data_id))
@@ -108,6 +124,7 @@ class Introductions:
         peer, relay = caller.acquaintances.get(summons.peer), caller.relay
         if peer is None:
             return
+        self._note_route(caller, peer, relayed=summons.via is not None)
         if summons.via is None:
             # Both are told at once: a hole is punched only if both dial together.
             peer.link.send(m.Dial(caller.card_for(peer)))
@@ -117,6 +134,16 @@ class Introductions:
         elif relay and relay.name == summons.via and relay is not peer and relay.link.open:
             peer.meet(relay)
             peer.link.send(m.Dial(caller.card_for(peer), relay.card_for(peer)))
+
+    def _note_route(self, caller: Contact, peer: Contact, *, relayed: bool) -> None:
+        plain = caller.reachable or peer.reachable or caller.seen_as.host == peer.seen_as.host
+        for contact in caller, peer:
+            if relayed:
+                contact.relayed = True
+            elif plain:
+                contact.linked = True
+            else:
+                contact.punched_at = min(contact.punched_at, self._hub.now())
 
     def _relay_between(self, reader: Contact, holder: Contact) -> Contact | None:
         """A host keeps one relay, so that it needs one link for all its tunnels."""

@@ -62,6 +62,9 @@ class MemberCalls:
 
     @route("GET", "/owners", Role.SUBMITTER)
     def owners(self, call: Call) -> list[OwnerStatus]:
+        return self.all_owners()
+
+    def all_owners(self) -> list[OwnerStatus]:
         reputations, members = self._hub.reputations, self._members.hosts()
         banned = {member.owner for member in members if member.banned}
         names = {member.owner for member in members} | reputations.keys()
@@ -80,6 +83,9 @@ class MemberCalls:
 
     @route("GET", "/hosts", Role.SUBMITTER)
     def hosts(self, call: Call) -> list[HostStatus]:
+        return self.all_hosts()
+
+    def all_hosts(self) -> list[HostStatus]:
         return list(map(self._describe, [*self._local, *self._members.hosts()]))
 
     @route("GET", "/pool", Role.SUBMITTER)

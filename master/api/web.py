@@ -23,6 +23,7 @@ from master.catalog.members import OPERATOR
 _IDLE_SECONDS = 120
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 log = Logger()
 
 
@@ -37,9 +38,26 @@ class NotFound(BitdewError):
 
 
 @dataclass
+class Reply:
+    """An answer that is not MessagePack."""
+
+    code: int
+    content_type: str
+    body: bytes
+
+
+@dataclass
 class Call:
     account: str
     content: Any
+    request: Any = None
+
+    def query(self, kind: type[T]) -> T:
+        try:
+            given = {key.decode(): values[-1].decode() for key, values in self.request.args.items()}
+            return msgspec.convert(given, kind, strict=False)
+        except (msgspec.ValidationError, UnicodeDecodeError) as error:
+            raise BitdewError(f"malformed query: {error}") from None
 
     def read(self, kind: type[Any]) -> Any:
         if not isinstance(self.content, BytesIO):
@@ -109,10 +127,14 @@ class _Router(resource.Resource):
     async def _respond(self, request: Any) -> None:
         gone: list[object] = []
         request.notifyFinish().addErrback(gone.append)
-        encode = msgspec.msgpack.encode
+        encode, content_type = msgspec.msgpack.encode, "application/octet-stream"
         try:
             code, answer = await self._dispatch(request)
-            body = answer if isinstance(answer, BufferedReader) else encode(answer)
+            body: bytes | BufferedReader
+            if isinstance(answer, Reply):
+                code, content_type, body = answer.code, answer.content_type, answer.body
+            else:
+                body = answer if isinstance(answer, BufferedReader) else encode(answer)
         except BitdewError as error:
             code, body = 404 if isinstance(error, NotFound) else 400, encode(Problem(str(error)))
         except Exception as error:
@@ -122,7 +144,7 @@ class _Router(resource.Resource):
             return
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         request.setResponseCode(code)
-        request.setHeader(b"content-type", b"application/octet-stream")
+        request.setHeader(b"content-type", content_type)
         request.setHeader(b"content-length", b"%d" % size)
         if isinstance(body, bytes):
             request.write(body)
@@ -142,7 +164,8 @@ class _Router(resource.Resource):
                     )
                 if role > Role.SUBMITTER and account != OPERATOR:
                     return 403, Problem("only the operator may do that, on the master's machine")
-                answer = handler(Call(account or "", request.content), *found.groups())
+                call = Call(account or "", request.content, request)
+                answer = handler(call, *found.groups())
                 return 200, await answer if inspect.iscoroutine(answer) else answer
         raise NotFound("the master has no such call: are it and this client the same version?")
 

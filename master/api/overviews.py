@@ -1,0 +1,111 @@
+"""Calls that sum up the grid, or list it a page at a time, at a cost that a large one can bear."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+from bitdew.errors import BitdewError
+from bitdew.wire.api import HostState, HostStatus, JobState, JobStatus, OwnerStatus
+from bitdew.wire.overviews import Overview, Page, PageQuery
+from bitdew.wire.timelines import Timeline, TimelineQuery
+from master.api.jobs import JobCalls
+from master.api.members import MemberCalls
+from master.api.web import Call, Role, route
+from master.catalog.members import OPERATOR
+from master.hub import Hub
+
+_REST_FACTOR = 200
+_OWN_JOBS = "FROM jobs WHERE ? IN (submitter, 'operator')"
+
+T = TypeVar("T")
+Row = TypeVar("Row", HostStatus, OwnerStatus)
+
+
+class _Rationed(Generic[T]):
+    """A value that is worked out anew only as often as takes 0.5% of the master's time."""
+
+    def __init__(self, work_out: Callable[[], T]) -> None:
+        self._work_out = work_out
+        self._stale_at = 0.0
+
+    def __call__(self) -> T:
+        if time.monotonic() >= self._stale_at:
+            began = time.thread_time()
+            self._value = self._work_out()
+            self._stale_at = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
+        return self._value
+
+
+class OverviewCalls:
+    def __init__(self, hub: Hub, jobs: JobCalls, members: MemberCalls) -> None:
+        self._hub = hub
+        self._status = jobs.status
+        self._hosts = _Rationed(members.all_hosts)
+        self._owners = _Rationed(members.all_owners)
+
+    @route("GET", "/overview", Role.SUBMITTER)
+    def overview(self, call: Call) -> Overview:
+        hosts = self._hosts()
+        online = [host for host in hosts if host.state is HostState.ONLINE]
+        jobs = self._hub.journal.read(
+            f"SELECT state, count(*) {_OWN_JOBS} GROUP BY 1", call.account
+        )
+        return Overview(
+            call.account,
+            call.account == OPERATOR,
+            Counter(map(_doing, hosts)),
+            Counter(host.route for host in online if host.route),
+            sum(host.slots for host in online),
+            sum(min(host.running, host.slots) for host in online),
+            dict(jobs),
+        )
+
+    @route("GET", "/pages/hosts", Role.SUBMITTER)
+    def hosts(self, call: Call) -> Page[HostStatus]:
+        return _page(self._hosts(), HostStatus, call.query(PageQuery))
+
+    @route("GET", "/pages/owners", Role.SUBMITTER)
+    def owners(self, call: Call) -> Page[OwnerStatus]:
+        return _page(self._owners(), OwnerStatus, call.query(PageQuery))
+
+    @route("GET", "/pages/jobs", Role.SUBMITTER)
+    def jobs(self, call: Call) -> Page[JobStatus]:
+        """Those that are running, and then the newest first."""
+        query, read = call.query(PageQuery), self._hub.journal.read
+        if query.search or query.sort:
+            raise BitdewError("jobs can be neither searched nor sorted")
+        ((total,),) = read(f"SELECT count(*) {_OWN_JOBS}", call.account)
+        rows = read(
+            f"SELECT id {_OWN_JOBS} ORDER BY state != ?, rowid DESC LIMIT ? OFFSET ?",
+            *(call.account, JobState.RUNNING, query.limit, query.offset),
+        )
+        return Page(total, [self._status(call, job) for (job,) in rows])
+
+    @route("GET", "/jobs/*/timeline", Role.SUBMITTER)
+    def timeline(self, call: Call, job: str) -> Timeline:
+        status, query = self._status(call, job), call.query(TimelineQuery)
+        return self._hub.timelines.show(status, query, to_operator=call.account == OPERATOR)
+
+
+def _doing(host: HostStatus) -> str:
+    if host.state is not HostState.ONLINE:
+        return host.state.value
+    if host.running:
+        return "working"
+    return "paused" if host.reason or not host.slots else "idle"
+
+
+def _page(rows: list[Row], kind: type[Row], query: PageQuery) -> Page[Row]:
+    field, search = query.sort.removeprefix("-") or "name", query.search.casefold()
+    if field not in kind.__struct_fields__:
+        raise BitdewError(f"sort is one of {', '.join(kind.__struct_fields__)}, not {field!r}")
+    if search:
+        rows = [row for row in rows if search in row.name.casefold()]
+    value = attrgetter(field)
+    known = [row for row in rows if value(row) is not None]
+    rows = sorted(known, key=value, reverse=query.sort.startswith("-")) + [
+        row for row in rows if value(row) is None
+    ]
+    return Page(len(rows), rows[query.offset : query.offset + query.limit])

@@ -1,0 +1,1 @@
+"""The record of each job's runs. Only `keeping` does I/O."""

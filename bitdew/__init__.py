@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from bitdew.errors import BitdewError, JobFailed
+from bitdew.jobs.caching import cached
 from bitdew.jobs.context import task
 from bitdew.jobs.job import Job
 
 if TYPE_CHECKING:
     from bitdew.client.grid import Grid
 
-__all__ = ["BitdewError", "Grid", "Job", "JobFailed", "task"]
+__all__ = ["BitdewError", "Grid", "Job", "JobFailed", "cached", "task"]
 
 
 def __getattr__(name: str) -> Any:

@@ -167,8 +167,9 @@ class Offer(Struct):
     chunks: list[DataChunk]
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     error: str
+    code: str = ""  # for a path or a range, the name of an errno
 
 
 class Naming(Struct):

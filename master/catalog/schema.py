@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from bitdew.errors import BitdewError
+from master.catalog.file_tables import FILE_TABLES
 
 # One script for each version. A released script never changes: add another.
 _MIGRATIONS = [
@@ -42,10 +43,6 @@ _MIGRATIONS = [
     CREATE TABLE logs (
         job TEXT NOT NULL, task TEXT NOT NULL, host TEXT NOT NULL, text TEXT NOT NULL
     );
-    CREATE TABLE datasets (key TEXT PRIMARY KEY, settings BLOB NOT NULL, manifest BLOB NOT NULL);
-    CREATE TABLE copies (
-        dataset TEXT NOT NULL, id TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (dataset, id, host)
-    ) WITHOUT ROWID;
     CREATE TABLE nodes (
         name TEXT PRIMARY KEY, token BLOB NOT NULL, skew REAL NOT NULL, node BLOB NOT NULL
     );
@@ -55,7 +52,8 @@ _MIGRATIONS = [
     CREATE INDEX votes_by_job ON votes (job, owner);
     CREATE INDEX receipts_by_job ON receipts (job);
     CREATE INDEX logs_by_job ON logs (job);
-    """,
+    """
+    + FILE_TABLES,
 ]
 
 

@@ -41,6 +41,7 @@ from master.introductions import Introductions
 from master.jobs import Jobs
 from master.owners import Owners
 from master.settings import Settings
+from master.timeline.keeping import Timelines
 
 if TYPE_CHECKING:
     from master.session import Session
@@ -77,6 +78,7 @@ class Hub:
         self.sessions: dict[str, Session] = {}
         self.durable = not settings.temporary
         self.renting = Renting(self, settings.burst)
+        self.timelines = Timelines(self)
         self.jobs = Jobs(self, identity)
         self.datasets = Datasets(self)
         self.audits = Audits(self)
@@ -97,6 +99,7 @@ class Hub:
 
     def tick(self) -> None:
         self.placement.tick(self.now())
+        self.timelines.tick()
         self.poke()
 
     def act(self) -> None:
@@ -116,6 +119,7 @@ class Hub:
                 case StrikeVotes():
                     self.journal.strike_votes(instruction)
                 case Finish():
+                    self.timelines.finish(instruction.status.id)
                     self.jobs.finish(instruction)
                 case Audit(site, chunk):
                     self.audits.request(site, chunk)

@@ -177,7 +177,9 @@ class Jobs:
     def _start(self, submission: Submission, record: JobStatus) -> None:
         spec = msgpack.encode(submission.spec)
         self._signed[record.id] = OpenJob(spec, self._identity.sign(Purpose.JOB, spec))
-        self._hub.renting.aim(self._hub.scheduler.submit(submission, record, self._hub.now()))
+        job = self._hub.scheduler.submit(submission, record, self._hub.now())
+        self._hub.timelines.begin(job)
+        self._hub.renting.aim(job)
 
 
 def _check_shape(submission: Submission) -> None:

@@ -22,6 +22,7 @@ from master.api.chunks import DataCalls
 from master.api.datasets import DatasetCalls
 from master.api.jobs import JobCalls
 from master.api.members import MemberCalls
+from master.api.overviews import OverviewCalls
 from master.api.renting import RentingCalls
 from master.api.web import Site
 from master.catalog.journal import Journal
@@ -93,6 +94,7 @@ class Master:
         datasets = DatasetCalls(hub, self._members, local)
         jobs = JobCalls(hub)
         calls = [DataCalls(hub), jobs, datasets, members, RentingCalls(hub, jobs)]
+        calls.append(OverviewCalls(hub, jobs, members))
         if settings.burst:
             from master.burst.serving import NodeCalls
 
@@ -101,6 +103,7 @@ class Master:
         listener.listen(
             reactor, bound, self._tls, lambda: Session(hub, self._admit, settings.lease), site
         )
+        reactor.addSystemEventTrigger("before", "shutdown", hub.timelines.save_all)
         reactor.addSystemEventTrigger("after", "shutdown", hub.commit)
 
         while any(agent.name not in hub.sessions for agent in self._agents):

@@ -101,6 +101,8 @@ class HostStatus(Struct):
     slots: int
     running: int
     reason: str = ""  # why it offers no slots just now
+    speed: float | None = None  # where the usual host has 1
+    route: str = ""  # to its peers: "direct", "punched" or "relayed"
 
 
 class OwnerStatus(Struct):

@@ -37,6 +37,7 @@ _MIGRATIONS = [
         key BLOB NOT NULL, payload BLOB NOT NULL, signature BLOB NOT NULL
     );
     CREATE TABLE tallies (job TEXT PRIMARY KEY, votes BLOB NOT NULL);
+    CREATE TABLE timelines (job TEXT PRIMARY KEY, history BLOB NOT NULL);
     CREATE TABLE reliance (
         job TEXT NOT NULL, owner TEXT NOT NULL, tasks INT NOT NULL, PRIMARY KEY (job, owner)
     ) WITHOUT ROWID;

@@ -2,6 +2,7 @@
 
 import hmac
 from collections import Counter
+from collections.abc import Callable
 from itertools import count, islice
 from random import Random
 
@@ -10,6 +11,7 @@ from msgspec import msgpack
 
 from bitdew.data.names import DataChunk
 from bitdew.wire.messages import Assign, Cancel, Carried, CloseJob
+from bitdew.wire.timelines import Fate
 from certify.tally import MAX_QUORUM
 from master.core.data.placement import Placement
 from master.core.hosts import Host
@@ -40,12 +42,14 @@ class Dispatcher:
         self._busy: Counter[str] = Counter()  # runs of each submitter
         self._last_served: dict[str, int] = {}
         self.now = 0.0
+        self.on_end: Callable[[Run], None] | None = None
 
     def add(self, host: Host) -> None:
         self._idle[host] = self._woken[host] = None
 
     def remove(self, host: Host) -> None:
         for run in list(host.runs.values()):
+            run.fate = Fate.LOST
             self.end(run)
         self._idle.pop(host, None)
         self._woken.pop(host, None)
@@ -144,6 +148,9 @@ class Dispatcher:
         self._busy[job.record.submitter] -= 1
         self._placement.take_back(host.site, run.needs)
         job.end(run, done=done)
+        if self.on_end:
+            run.ended = self.now
+            self.on_end(run)
 
     def cancel(self, run: Run) -> None:
         self.end(run)
@@ -204,6 +211,8 @@ class Dispatcher:
         spec, tally, quorum = job.ledger.spec(task), task.tally, job.record.quorum
         run = Run(next(self._run_ids), spec.job, task, host, drawn, spec.needs, self.now)
         run.spot, resume = spot, None
+        if task.runs:
+            run.backup = any(other.drawn == drawn for other in task.runs)
         if save := job.checkpoint_for(task, host, drawn=drawn):
             resume = save.checkpoint
             run.needs += resume.chunks

@@ -26,6 +26,7 @@ def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
             _distrust_checkpoints(job)
         else:
             job.losers.append(vote.owner)
+            task.overruled += (vote.owner,)
             if not _may_be_honest(tally, vote):
                 job.refute(vote.owner)
 

@@ -9,6 +9,7 @@ from bitdew.data.names import DataCollection, whole
 from bitdew.jobs.spec import Checkpoint, JobSpec, Submission
 from bitdew.wire.api import JobState, JobStatus
 from bitdew.wire.messages import Cancel, CloseJob, Excuse, Resume
+from bitdew.wire.timelines import Fate
 from certify.receipts import Claim
 from certify.reputation import Reputations
 from master.core.churn import Churn
@@ -51,6 +52,9 @@ class Scheduler:
             self._outbox,
             self._dispatcher.cancel,
         )
+
+    def watch_runs(self, on_end: Callable[[Run], None]) -> None:
+        self._dispatcher.on_end = on_end
 
     def host_up(self, host: Host) -> None:
         host.record, host.tenancy = self._records[host.name], self.tenancies.get(host.owner)
@@ -150,6 +154,7 @@ class Scheduler:
                     job.losers.append(host.owner)
                     job.refute(host.owner)
                 raise FalseClaim("a claim is not about the task that was assigned")
+            run.fate = Fate.FAILED if outcome.failed else Fate.RETURNED
             self._dispatcher.end(run, done=True)
             job.teller.receive(run, claim, now)
             if self.on_result and not outcome.failed:
@@ -170,6 +175,7 @@ class Scheduler:
         if run is None:
             return
         job, task = self.jobs[run.job], run.task
+        run.fate = Fate.ABANDONED
         self._dispatcher.end(run)
         if run.spot and excuse is not Excuse.UNFIT:
             return

@@ -8,6 +8,7 @@ from math import inf
 
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import MAP_STAGE, TaskId
+from bitdew.wire.timelines import Fate
 from certify.receipts import Outcome
 from certify.tally import Tally
 from master.core.hosts import Host
@@ -40,6 +41,7 @@ class Task:
     winner: Outcome | None = None
     last_winner: Outcome | None = None  # stays while the result is being confirmed again
     disputed: bool = False
+    overruled: tuple[str, ...] = ()  # owners who lost a dispute about it
     seconds: float = 0.0  # that it took to compute
     needs_seconds: float = 0.0  # until its present runs are expected to end
     work_left: float = inf  # after its last checkpoint, in seconds on the usual host
@@ -86,6 +88,9 @@ class Run:
     adopted: bool = False  # it began before its host's present connection
     saved: float | None = None  # when its last checkpoint came
     asked_at: float = 0.0  # how late it was when its host was last pinged
+    backup: bool = False  # another run had its seat already
+    fate: Fate = Fate.CANCELLED  # unless it ends in some other way
+    ended: float = 0.0
 
 
 _SHARED = (For.ANYONE, For.THIEF, For.ABLE, For.BACKUP)

@@ -2,7 +2,8 @@
 
 Values are encoded a column at a time, so the work on each one happens in C. A column becomes a
 MessagePack array that starts with its kind. A column of containers holds their lengths and one
-column of all their members.
+column of all their members. An array is its dtype, its shape and its bytes; or, if the caller
+carries large arrays beside the message to spare their copies, the number of its bytes.
 """
 
 import sys
@@ -59,6 +60,9 @@ _EXACT_KINDS: dict[type, Kind] = {
     Fraction: Kind.FRACTION,
 }
 _NUMPY_KINDS = "biufcmMSU"
+_ATTACHED_BYTES = 4 * limits.KIB
+
+Fetch = Callable[[int], Any]  # the next so many attached bytes, in a buffer of their own
 
 
 @cache
@@ -85,24 +89,28 @@ def check_depth(depth: int) -> None:
         raise BitdewError(f"cannot encode a value nested more than {limits.NESTING} deep")
 
 
-def encode(column: Sequence[Any], depth: int = 0) -> bytes:
+def encode(column: Sequence[Any], depth: int = 0, attached: list[Any] | None = None) -> bytes:
+    """Given an empty list, large arrays are put there instead, in the order `decode` wants them."""
     try:
-        return msgpack.encode(_Packer(careful=False).pack(column, depth))
+        return msgpack.encode(_Packer(attached, careful=False).pack(column, depth))
     except (OverflowError, UnicodeEncodeError):
-        return msgpack.encode(_Packer(careful=True).pack(column, depth))
+        if attached:
+            attached.clear()
+        return msgpack.encode(_Packer(attached, careful=True).pack(column, depth))
 
 
-def decode(content: bytes) -> list[Any]:
+def decode(content: bytes, fetch: Fetch | None = None) -> list[Any]:
     try:
-        return _unpack(msgpack.decode(content), 0)
-    except (ImportError, MemoryError):
+        return _unpack(msgpack.decode(content), 0, fetch)
+    except (ImportError, MemoryError, OSError):
         raise
     except Exception as error:
         raise BitdewError(f"malformed data ({type(error).__name__}: {error})") from None
 
 
 class _Packer:
-    def __init__(self, *, careful: bool) -> None:
+    def __init__(self, attached: list[Any] | None, *, careful: bool) -> None:
+        self._attached = attached
         # Looking for huge integers and lone surrogates costs a Python call for each value.
         self._careful = careful
 
@@ -120,6 +128,8 @@ class _Packer:
     def _pack_as(self, kind: Kind, column: Sequence[Any], depth: int) -> list[Any]:
         if kind is Kind.PLAIN:
             return [kind, column]
+        if kind is Kind.ARRAY:
+            return [kind, [_pack_array(array, self._attached) for array in column]]
         if kind in _LEAVES:
             return [kind, list(map(_LEAVES[kind][0], column))]
         if kind in (Kind.SET, Kind.FROZENSET):
@@ -151,14 +161,14 @@ def in_canonical_order(members: set[Any] | frozenset[Any], depth: int = 0) -> li
     return sorted(members, key=lambda member: encode([member], depth))
 
 
-def _unpack(packed: list[Any], depth: int) -> list[Any]:
+def _unpack(packed: list[Any], depth: int, fetch: Fetch | None) -> list[Any]:
     check_depth(depth)
     kind, first, *rest = packed
     kind = Kind(kind)
     if kind is Kind.MIXED:
         if any(group[0] == Kind.MIXED for group in rest):
             raise ValueError("mixed columns do not nest")
-        groups = {group[0]: iter(_unpack(group, depth)) for group in rest}
+        groups = {group[0]: iter(_unpack(group, depth, fetch)) for group in rest}
         return [next(groups[each]) for each in first]
     if type(first) is not list:
         raise ValueError("a column is not an array")
@@ -166,9 +176,11 @@ def _unpack(packed: list[Any], depth: int) -> list[Any]:
         if not PLAIN_TYPES.issuperset(map(type, first)):
             raise ValueError("a plain column holds a container")
         return first
+    if kind is Kind.ARRAY:
+        return [_unpack_array(array, fetch) for array in first]
     if kind in _LEAVES:
         return list(map(_LEAVES[kind][1], first))
-    columns = [_unpack(column, depth + 1) for column in rest]
+    columns = [_unpack(column, depth + 1, fetch) for column in rest]
     if any(len(column) != sum(first) for column in columns):
         raise ValueError("lengths do not add up")
     if kind in CONTAINERS:
@@ -189,19 +201,31 @@ def _unpack_int(content: bytes) -> int:
     return int.from_bytes(content, signed=True)
 
 
-def _pack_array(array: Any) -> list[Any]:
+def bytes_of(array: Any) -> memoryview:
+    """In C order, which is the array's own memory unless it is laid out otherwise."""
+    return memoryview(array.ravel().view("u1"))
+
+
+def _pack_array(array: Any, attached: list[Any] | None = None) -> list[Any]:
     # Long doubles differ between CPUs, and their padding even between runs.
     if array.dtype.kind not in _NUMPY_KINDS or array.dtype.char in "gG":
         raise BitdewError(f"cannot encode a NumPy array of dtype {array.dtype}")
-    return [array.dtype.str, array.shape, array.tobytes()]
+    if array.nbytes < _ATTACHED_BYTES:
+        return [array.dtype.str, array.shape, array.tobytes()]
+    if attached is None:
+        return [array.dtype.str, array.shape, bytes_of(array)]
+    attached.append(array)
+    return [array.dtype.str, array.shape, array.nbytes]
 
 
-def _unpack_array(packed: list[Any]) -> Any:
+def _unpack_array(packed: list[Any], fetch: Fetch | None = None) -> Any:
     import numpy
 
     dtype, shape, content = numpy.dtype(str(packed[0])), packed[1], packed[2]
     if dtype.kind not in _NUMPY_KINDS:
         raise ValueError(f"arrays of {dtype} are not allowed")
+    if fetch and type(content) is int:
+        return numpy.frombuffer(fetch(content), dtype).reshape(shape)
     return numpy.frombuffer(content, dtype).reshape(shape).copy()
 
 
@@ -218,7 +242,6 @@ _LEAVES: dict[Kind, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda number: list(map(_pack_int, number.as_integer_ratio())),
         lambda parts: Fraction(_unpack_int(parts[0]), _unpack_int(parts[1])),
     ),
-    Kind.ARRAY: (_pack_array, _unpack_array),
     Kind.NUMPY_SCALAR: (
         lambda scalar: _pack_array(sys.modules["numpy"].asarray(scalar)),
         lambda packed: _unpack_array(packed)[()],

@@ -1,14 +1,18 @@
 """Tables that apply a job's `combine` to the values of each key, in input order."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from operator import length_hint
+from typing import Any, Protocol
 
-from bitdew.jobs import keys
+from bitdew.jobs import emitting, keys
 from bitdew.jobs.keys import Columns
-from bitdew.jobs.values import snapshot
+from bitdew.jobs.values import OBJECT_WEIGHT, snapshot, weigh
 
 Combine = Callable[[list[Any]], Any]
+
+_ACCUMULATOR_WEIGHT = 4 * OBJECT_WEIGHT
 
 
 class CombineError(Exception):
@@ -18,7 +22,42 @@ class CombineError(Exception):
         self.key = key
 
 
-class Sums:
+class Accumulator(Protocol):
+    def add(self, value: Any) -> int:
+        """Takes in a value, which it must not change or keep. Returns the weight that it gained."""
+
+    def result(self) -> Any:
+        """Ends it."""
+
+
+class Combiner(ABC):
+    """A `combine` that can take values one by one as they are yielded, so that none is copied."""
+
+    @abstractmethod
+    def start(self) -> Accumulator: ...
+
+    def __call__(self, values: Iterable[Any]) -> Any:
+        accumulator = self.start()
+        if not [accumulator.add(value) for value in values]:
+            raise ValueError("there are no values to combine")
+        return accumulator.result()
+
+
+class Table(ABC):
+    @abstractmethod
+    def add(self, pairs: Iterable[tuple[Any, Any]]) -> object: ...
+
+    @abstractmethod
+    def columns(self) -> Columns: ...
+
+    def add_columns(self, some_keys: list[Any], values: list[Any]) -> None:
+        self.add(zip(some_keys, values, strict=True))
+
+    def shrink(self) -> None:  # noqa: B027 - most tables combine as they go
+        """Keep only one value a key."""
+
+
+class Sums(Table):
     """`combine=sum`, added strictly left to right: the built-in rounds otherwise since 3.12."""
 
     def __init__(self) -> None:
@@ -29,11 +68,18 @@ class Sums:
         for key, value in pairs:
             table[key] = get(key, 0) + value
 
+    def add_columns(self, some_keys: list[Any], values: list[Any]) -> None:
+        pending = iter(some_keys)
+        try:
+            self.add(zip(pending, values, strict=True))
+        except (TypeError, ValueError, ArithmeticError) as error:
+            raise CombineError(some_keys[-1 - length_hint(pending)]) from error
+
     def columns(self) -> Columns:
         return keys.checked(list(self.table)), list(self.table.values())
 
 
-class Groups:
+class Groups(Table):
     def __init__(self, combine: Combine, *, combined: bool) -> None:
         self._combine = combine
         self._combined = combined  # a lone value needs no call if it came from `combine`
@@ -44,17 +90,67 @@ class Groups:
         for key, value in pairs:
             table[key].append(value)
 
+    def shrink(self) -> None:
+        columns = self.columns()
+        self.table.clear()
+        self.add_columns(*columns)
+
     def columns(self) -> Columns:
         combine, skip_lone = self._combine, self._combined
         results = []
         for key, values in self.table.items():
+            if skip_lone and len(values) == 1:
+                results.append(values[0])
+                continue
             try:
-                result = values[0] if skip_lone and len(values) == 1 else combine(values)
+                result = combine(values)
             except Exception as error:
                 raise CombineError(key) from error
             results.append(snapshot(result))
         return keys.checked(list(self.table)), results
 
 
-def table_for(combine: Combine, *, combined: bool) -> Sums | Groups:
-    return Sums() if combine is sum else Groups(combine, combined=combined)
+class Accumulators(Table):
+    def __init__(self, combiner: Combiner) -> None:
+        self._start = combiner.start
+        self._table: dict[Any, Accumulator] = {}
+
+    def add(self, pairs: Iterable[Any], room: float = float("inf")) -> None:
+        """Stops early once the table has gained the weight `room`."""
+        get = self._table.get
+        for pair in pairs:
+            match pair:
+                case (key, value):
+                    pass
+                case _:
+                    raise emitting.not_a_pair(pair, "map")
+            try:
+                accumulator = get(key)
+            except TypeError:  # the check below says what is wrong with this key
+                accumulator = None
+            if accumulator is None:
+                checked = keys.checked([key])
+                accumulator = self._table[checked[0]] = self._start()
+                room -= _ACCUMULATOR_WEIGHT + weigh(checked)
+            try:
+                room -= accumulator.add(value)
+            except Exception as error:
+                raise CombineError(key) from error
+            if room <= 0:
+                return
+
+    def columns(self) -> Columns:
+        results = []
+        for key, accumulator in self._table.items():
+            try:
+                results.append(accumulator.result())
+            except Exception as error:
+                raise CombineError(key) from error
+        return list(self._table), results
+
+
+def table_for(combine: Combine) -> Table:
+    """For values that have been combined before."""
+    if isinstance(combine, Combiner):
+        return Accumulators(combine)
+    return Sums() if combine is sum else Groups(combine, combined=True)

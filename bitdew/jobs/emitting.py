@@ -7,7 +7,7 @@ from typing import Any
 from bitdew import limits
 from bitdew.errors import BitdewError
 from bitdew.jobs import keys
-from bitdew.jobs.codec import PLAIN_TYPES
+from bitdew.jobs.codec import PLAIN_TYPES, Kind, kind_of
 from bitdew.jobs.records import brief
 from bitdew.jobs.values import snapshot, weigh
 
@@ -32,32 +32,56 @@ def returned(result: Any, function: str) -> Iterable[Any]:
     return result
 
 
-def next_step(step: int, weight: int) -> int:
+def not_a_pair(thing: Any, function: str) -> BitdewError:
+    return BitdewError(f"{function} gave {brief(thing)}, which is not a (key, value) pair")
+
+
+def next_step(step: int, weight: int, scale: int = 1) -> int:
     """How many pairs to take next, given what the last `step` of them weighed."""
-    return max(1, min(_MAX_STEP, 2 * step, step * _STEP_WEIGHT // max(weight, 1)))
+    return max(1, min(scale * _MAX_STEP, 2 * step, scale * step * _STEP_WEIGHT // max(weight, 1)))
 
 
-def batches(pairs: Iterator[Any], function: str) -> Iterator[Weighed]:
-    """Checked columns with their weight. Values are copied: their author may reuse them."""
+def batches(pairs: Iterator[Any], function: str, *, lend: bool = False) -> Iterator[Weighed]:
+    """Checked columns with their weight. Values are copied: their author may reuse them.
+
+    With `lend`, an array that fills a batch by itself is not copied, and lasts until the next.
+    """
     step = 1
     while True:
         some_keys: list[Any] = []
         values: list[Any] = []
+        copied = [0]
         for pair in islice(pairs, step):
             match pair:
                 case (key, value):
                     some_keys.append(key)
-                    values.append(value if type(value) in PLAIN_TYPES else snapshot(value))
                 case _:
-                    raise BitdewError(
-                        f"{function} gave {brief(pair)}, which is not a (key, value) pair"
-                    )
+                    raise not_a_pair(pair, function)
+            if type(value) in PLAIN_TYPES:
+                values.append(value)
+            elif lend and _fills_a_batch(value):
+                values.append(value)
+                break
+            else:
+                values.append(snapshot(value, copied))
+                if copied[0] >= _STEP_WEIGHT:  # small values may have made the step long
+                    break
         if not some_keys:
             return
         some_keys = keys.checked(some_keys)
         weight = weigh(some_keys) + weigh(values)
         yield some_keys, values, weight
-        step = next_step(step, weight)
+        step = next_step(len(values), weight)
+
+
+def _fills_a_batch(value: Any) -> bool:
+    cls: type = type(value)
+    return kind_of(cls) is Kind.ARRAY and value.nbytes >= _STEP_WEIGHT
+
+
+def passing(pairs: Iterator[Any], function: str) -> Iterator[keys.Columns]:
+    """Columns that have to be written out before the next are asked for."""
+    return gathered(batches(pairs, function, lend=True), _STEP_WEIGHT)
 
 
 def gathered(source: Iterator[Weighed], limit: int) -> Iterator[keys.Columns]:

@@ -8,7 +8,7 @@ from typing import Any
 from bitdew import limits
 from bitdew.errors import BitdewError
 from bitdew.jobs import blocks, emitting, keys, merging
-from bitdew.jobs.combining import Combine, Groups, Sums
+from bitdew.jobs.combining import Accumulators, Combine, Combiner, Groups, Sums
 from bitdew.jobs.job import Job
 from bitdew.jobs.keys import Columns
 from bitdew.jobs.records import brief
@@ -53,6 +53,8 @@ class Shuffler:
         pairs = chain(pairs, self._end())
         if self._job.combine is sum:
             return self._summed(pairs)
+        if isinstance(self._job.combine, Combiner):
+            return self._accumulated(pairs, self._job.combine)
         if self._job.combine:
             return self._combined(pairs, self._job.combine)
         return emitting.gathered(emitting.batches(pairs, "map"), SPILL_WEIGHT)
@@ -65,21 +67,27 @@ class Shuffler:
             weight, step = weight + added, emitting.next_step(len(values), added)
         while not self._exhausted:
             before = len(sums.table)
-            _add(sums, islice(pairs, step * _SUM_STEPS))
-            added = 0
-            if new := len(sums.table) - before:
-                newest = list(islice(reversed(sums.table.items()), min(new, 4)))
-                added = weigh(newest) * new // len(newest)
-            weight, step = weight + added, emitting.next_step(step, added // _SUM_STEPS)
+            _add(sums, islice(pairs, step))
+            newest = list(islice(reversed(sums.table.items()), 4))
+            each = weigh(newest) // max(1, len(newest))
+            weight += each * (len(sums.table) - before)
+            # Every pair of the next step may have a new key.
+            step = emitting.next_step(step, each * step, _SUM_STEPS)
             if weight >= SPILL_WEIGHT:
                 yield sums.columns()
                 sums, weight = Sums(), 0
         yield sums.columns()
 
+    def _accumulated(self, pairs: Iterator[Any], combiner: Combiner) -> Iterator[Columns]:
+        while not self._exhausted:
+            table = Accumulators(combiner)
+            table.add(pairs, SPILL_WEIGHT)
+            yield table.columns()
+
     def _combined(self, pairs: Iterator[Any], combine: Combine) -> Iterator[Columns]:
         groups, weight = Groups(combine, combined=False), 0
         for some_keys, values, added in emitting.batches(pairs, "map"):
-            groups.add(zip(some_keys, values, strict=True))
+            groups.add_columns(some_keys, values)
             weight += added
             if weight >= SPILL_WEIGHT:
                 some_keys, values = groups.columns()
@@ -88,7 +96,7 @@ class Shuffler:
                     yield some_keys, values
                     weight = 0
                 else:
-                    groups.add(zip(some_keys, values, strict=True))
+                    groups.add_columns(some_keys, values)
         yield groups.columns()
 
     def _partition(self, some_keys: list[Any], values: list[Any]) -> list[Columns]:

@@ -40,8 +40,11 @@ def weigh(column: Collection[Any], depth: int = 0) -> int:
     return weight
 
 
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """The value as it is now, as it would come out of the encoding."""
+def snapshot(value: Any, copied: list[int] | None = None, depth: int = 0) -> Any:
+    """The value as it is now, as it would come out of the encoding.
+
+    The bytes of its arrays are added to `copied[0]`.
+    """
     cls: type = type(value)
     if cls in PLAIN_TYPES or (cls is tuple and PLAIN_TYPES.issuperset(map(type, value))):
         return value
@@ -49,9 +52,13 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     kind = kind_of(cls)
     if kind in CONTAINERS:
         flat = PLAIN_TYPES.issuperset(map(type, value))
-        return CONTAINERS[kind](value if flat else [snapshot(v, depth + 1) for v in value])
+        return CONTAINERS[kind](value if flat else [snapshot(v, copied, depth + 1) for v in value])
     if kind in (Kind.DICT, Kind.COUNTER):
         flat = PLAIN_TYPES.issuperset(map(type, value.values()))
-        copy = dict(value) if flat else {k: snapshot(v, depth + 1) for k, v in value.items()}
+        copy = (
+            dict(value) if flat else {k: snapshot(v, copied, depth + 1) for k, v in value.items()}
+        )
         return Counter(copy) if kind is Kind.COUNTER else copy
+    if copied and kind is Kind.ARRAY:
+        copied[0] += value.nbytes
     return value.copy() if kind in (Kind.ARRAY, Kind.BYTEARRAY) else value

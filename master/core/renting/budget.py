@@ -30,6 +30,8 @@ class Books:
         self.committed: defaultdict[Purse, float] = defaultdict(float)
         """What is spent, and what is reserved."""
         self._burn: defaultdict[Purse, float] = defaultdict(float)  # money a second
+        self.in_doubt: str | None = None
+        """Why the books cannot be believed. Meanwhile nothing is reserved."""
 
     def limit(self, purse: Purse) -> float:
         """A job has no limit unless it names one; a submitter has nothing unless given it."""
@@ -43,7 +45,11 @@ class Books:
 
     def may_rent(self, payer: str) -> bool:
         """Even a site that costs nothing is lent only to those with an allowance."""
-        return self.limit(allowance_of(payer)) > 0
+        return not self.in_doubt and self.limit(allowance_of(payer)) > 0
+
+    def enter_unbooked(self, amount: float) -> None:
+        """Charge the budget with what no known node spent. Call `count` afterwards."""
+        self._settled[BUDGET] += amount
 
     def settle(self, node: Node) -> None:
         """Enter the final cost of a node that has stopped. Call `count` afterwards."""
@@ -75,6 +81,8 @@ class Books:
 
     def extend(self, node: Node, age: float, now: float) -> bool:
         """Reserve its time up to this age, or as near to it as the money goes."""
+        if self.in_doubt:
+            return False
         site, before = node.site, node.committed(now)
         most = before + self._available(node.payer, node.job)
         if site.cost(age) > most:

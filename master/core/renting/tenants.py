@@ -73,6 +73,8 @@ def open_to(fleet: Fleet, payer: str, *, private: bool) -> list[Market]:
 def why_no_site(fleet: Fleet, payer: str, *, private: bool) -> str | None:
     if not fleet.markets:
         return "the master was started without --burst"
+    if fleet.books.in_doubt:
+        return fleet.books.in_doubt
     if not fleet.books.may_rent(payer):
         return f"{payer} has no allowance to rent nodes with"
     if not open_to(fleet, payer, private=False):

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from bitdew import limits
 from bitdew.errors import BitdewError, printable, shorten
 from bitdew.jobs import blocks, emitting, keys, merging, suspects
+from bitdew.jobs.bulk import BulkJob
 from bitdew.jobs.combining import CombineError
 from bitdew.jobs.context import task
 from bitdew.jobs.failures import HOST_TROUBLE, BadRecord, is_host_trouble, user_traceback
@@ -61,6 +62,15 @@ class Execution:
 
     def run(self, file: BinaryIO) -> Outcome:
         """Write the output to `file`. Trouble that is this host's own is raised instead."""
+        try:
+            return self.perform(file)
+        except BaseException as error:
+            if is_host_trouble(error):
+                raise
+            return Outcome(failure=shorten(printable(self._explain(error)), receipts.MAX_FAILURE))
+
+    def perform(self, file: BinaryIO) -> Outcome:
+        """As `run`, but whatever the job's code raises comes through."""
         task.counters, task.source = {}, None
         task._attach(Scratch(self._scratch / "task").current)
         try:
@@ -71,29 +81,30 @@ class Execution:
                 self._map(output)
             written = output.finish()
             return Outcome(written.id, written.size, _counters(), tuple(self._skipped))
-        except BaseException as error:
-            if is_host_trouble(error):
-                raise
-            return Outcome(failure=shorten(printable(self._explain(error)), receipts.MAX_FAILURE))
         finally:
             task._attach(None)
 
-    def _explain(self, error: BaseException) -> str:
-        if isinstance(error, CombineError) and error.__cause__:
-            return (
-                f"combine failed on the key {brief(error.key)}\n{user_traceback(error.__cause__)}"
-            )
-        activity = self._activity()
-        if isinstance(error, BitdewError):
-            return f"{error} (at or just before {activity})" if activity else str(error)
+    def heading(self, error: BaseException) -> str:
+        """Which of the job's functions raised the error, and on what."""
+        if isinstance(error, CombineError):
+            return f"combine failed on the key {brief(error.key)}"
         function = "map" if self._spec.id.stage <= MAP_STAGE else "reduce"
-        heading = f"{function} failed on {activity}" if activity else f"{self._spec.id} failed"
-        return f"{heading}\n{user_traceback(error)}"
+        activity = self._activity()
+        return f"{function} failed on {activity}" if activity else f"{self._spec.id} failed"
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, BitdewError):
+            activity = self._activity()
+            return f"{error} (at or just before {activity})" if activity else str(error)
+        return f"{self.heading(error)}\n{user_traceback(own_error(error))}"
 
     def _map(self, output: Writer) -> None:
         split = self._spec.split
         assert split
         with open_spans(*(self._spans[chunk.id] for chunk in split.chunks)) as stream:
+            if isinstance(self._job, BulkJob):
+                self._job.map_split(self._spec, stream, self._scratch, output)
+                return
             lenient = self._job.skip_bad > 0
             records = Records(split, stream, self._job.read, self._scratch, lenient=lenient)
             self._activity = records.describe
@@ -197,7 +208,10 @@ class Execution:
     def _fold(self, output: Writer) -> None:
         runs = [self._spans[chunk.id] for chunk in self._spec.inputs]
         merged = merging.merge(runs, self._job.combine, self._scratch)
-        if self._job.reduce and self._spec.id.stage == len(self._plan.widths()) - 1:
+        last = self._spec.id.stage == len(self._plan.widths()) - 1
+        if last and isinstance(self._job, BulkJob):
+            self._job.reduce_partition(self._spec, merged, self._scratch, output)
+        elif last and self._job.reduce:
             _write(chain.from_iterable(self._reduced(merged, self._job.reduce)), "reduce", output)
         else:
             for batch in merged:
@@ -212,6 +226,11 @@ class Execution:
         for key, group in groupby(chain.from_iterable(starmap(zip, merged)), itemgetter(0)):
             current[:] = (key,)
             yield emitting.returned(reduce(key, map(value_of, group)), "reduce")
+
+
+def own_error(error: BaseException) -> BaseException:
+    """What the job's code raised, without our wrapping."""
+    return error.__cause__ or error if isinstance(error, CombineError) else error
 
 
 def _write(pairs: Iterator[Any], function: str, output: Writer) -> None:

@@ -74,6 +74,10 @@ class Job:
     def shuffles(self) -> bool:
         return self.sort or self.combine is not None or self.reduce is not None
 
+    def keeps_whole(self, size: int, total: int, *, compressed: bool) -> bool:
+        """Whether a file of this size, in an input of `total` bytes, has to go to one map."""
+        return False
+
 
 def check_whole(name: str, value: Whole, low: int, high: int) -> Whole:
     """The value as a plain int, or None."""

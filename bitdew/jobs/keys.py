@@ -118,11 +118,15 @@ def _hashes(keys: list[Any]) -> list[int]:
     return list(map(crc32 if types == {bytes} else _hash, keys))
 
 
-def by_hash(keys: list[Any], values: list[Any], partitions: int) -> list[Columns]:
+def by_hash(
+    keys: list[Any], values: list[Any], partitions: int, deciding: Iterable[Any] | None = None
+) -> list[Columns]:
+    """If given, `deciding` holds what to hash in place of each key."""
     if partitions == 1:
         return [(keys, values)]
     parts: list[Columns] = [([], []) for _ in range(partitions)]
-    for code, key, value in zip(_hashes(keys), keys, values, strict=True):
+    codes = _hashes(keys if deciding is None else list(deciding))
+    for code, key, value in zip(codes, keys, values, strict=True):
         # CRC is linear, so its low bits alone would send regular keys to few partitions.
         part_keys, part_values = parts[code % 1_000_003 % partitions]
         part_keys.append(key)

@@ -1,0 +1,1 @@
+"""Jobs whose mapper, combiner and reducer are commands, as in Hadoop streaming."""

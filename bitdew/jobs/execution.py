@@ -8,7 +8,6 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bitdew import limits
 from bitdew.errors import BitdewError, printable, shorten
 from bitdew.jobs import blocks, emitting, keys, merging, suspects
 from bitdew.jobs.bulk import BulkJob
@@ -27,7 +26,6 @@ from bitdew.store.spans import Span, open_spans
 from certify import receipts
 from certify.receipts import Outcome
 
-_OUTPUT_WEIGHT = 2 * limits.MIB
 _SAMPLE_KEYS = 100_000
 
 
@@ -234,7 +232,7 @@ def own_error(error: BaseException) -> BaseException:
 
 
 def _write(pairs: Iterator[Any], function: str, output: Writer) -> None:
-    for batch in emitting.gathered(emitting.batches(pairs, function), _OUTPUT_WEIGHT):
+    for batch in emitting.passing(pairs, function):
         blocks.write_blocks(output.write, *batch)
 
 

@@ -36,6 +36,7 @@ class RentingCalls:
         troubles = {
             name: market.unlisted or market.trouble for name, market in fleet.markets.items()
         }
+        troubles["all sites"] = books.in_doubt
         return Rentals(
             round(books.spent[purse], 6),
             round(books.committed[purse] - books.spent[purse], 6),
@@ -55,6 +56,11 @@ class RentingCalls:
         if not self._hub.members.may_submit(owner):
             raise BitdewError(f"{owner} is no submitter: `bitdew invite --submitter` makes one")
         self._renting.allow(owner, allowance.amount)
+
+    @route("POST", "/spending", Role.OPERATOR)
+    def confirm(self, call: Call) -> None:
+        """After a restore: the total that the grid has ever spent."""
+        self._renting.confirm(call.read(float))
 
     @route("POST", "/plans", Role.SUBMITTER)
     def plan(self, call: Call) -> Forecast:

@@ -8,12 +8,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from bitdew.errors import BitdewError
 from bitdew.jobs.goals import Goal
-from bitdew.money import check_money
+from bitdew.money import check_money, money
 from bitdew.wire.addresses import Address
 from bitdew.wire.api import InviteRequest, JobState, JobStatus
 from bitdew.wire.credentials import Invite
@@ -22,9 +23,10 @@ from master.burst.calling import Caller
 from master.burst.config import BurstConfig
 from master.catalog.members import OPERATOR
 from master.catalog.rentals import RentalBook, Row
+from master.catalog.restores import Restore, RestoreBook
 from master.core.hosts import Host
 from master.core.job import RunningJob
-from master.core.renting.budget import Books, allowance_of, bill_of
+from master.core.renting.budget import BUDGET, Books, allowance_of, bill_of
 from master.core.renting.fleet import Fleet, HandOver, Retire, Start, Stop
 from master.core.renting.nodes import Node, State
 from master.core.renting.renter import Renter
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from master.hub import Hub
 
 _JUMP_SECONDS = 1.0
+_UNCONFIRMED = "renting is off after a restore, until the operator runs `bitdew spent AMOUNT`"
 _NO_SITES = BurstConfig(0.0, Policy(), {})
 
 log = Logger()
@@ -56,12 +59,15 @@ class Renting:
         self._secrets: dict[str, str] = {}  # the tokens of nodes that are yet to be launched
         self._leases: dict[bytes, float] = {}  # when each ends, as far as the catalog knows
         self._states: dict[str, State] = {}
+        self._restores: list[Restore] = []
         self._skew = self._measure_skew()
 
     def restore(self) -> None:
         """Before the jobs are restored, and before any host can connect."""
-        for owner, amount in self.book.allowances().items():
-            self.books.set_limit(allowance_of(owner), amount)
+        self._load_limits()
+        self.books.enter_unbooked(self._unbooked(0))
+        if self.books.in_doubt and self._config.sites:
+            log.warn(_UNCONFIRMED)
         rows = list(self.book.rows())
         live = [row for row in rows if row.node.state is not State.STOPPED]
         for node, token, _ in live:
@@ -85,7 +91,27 @@ class Renting:
     def aim(self, job: RunningJob) -> None:
         """Take note of a job's goal."""
         age = max(job.record.seconds, time.time() - job.record.submitted)
-        self.renter.aim(job, job.record.goal or Goal(), age, self._hub.now())
+        goal = job.record.goal or Goal()
+        if goal.max_cost is not None and (unbooked := self._unbooked(job.record.submitted)):
+            goal = structs.replace(goal, max_cost=max(0.0, goal.max_cost - unbooked))
+        self.renter.aim(job, goal, age, self._hub.now())
+
+    def confirm(self, total: float) -> None:
+        """After a restore, the operator says what the grid has spent in its whole life."""
+        check_money("amount", total)
+        if not self.books.in_doubt:
+            raise BitdewError("there is nothing to confirm: that is asked once, after a restore")
+        self.books.count(self.fleet.nodes.values(), self._hub.now())
+        booked = self.books.spent[BUDGET]
+        if total < float(money(booked)):
+            raise BitdewError(f"the backup alone shows {money(booked)}: give the total ever spent")
+        unbooked = max(0.0, total - booked)
+        RestoreBook(self._hub.journal).confirm(unbooked)
+        self.books.enter_unbooked(unbooked)
+        self._load_limits()
+        for job in self._hub.scheduler.jobs.values():
+            self.aim(job)
+        self.turn()
 
     def allow(self, owner: str, amount: float) -> None:
         check_money("allowance", amount)
@@ -131,6 +157,17 @@ class Renting:
         for caller in self._callers.values():
             Deferred.fromCoroutine(caller.list_if_due())
         hub.poke()
+
+    def _load_limits(self) -> None:
+        for owner, amount in self.book.allowances().items():
+            self.books.set_limit(allowance_of(owner), amount)
+        self._restores = RestoreBook(self._hub.journal).restores()
+        confirmed = all(restore.unbooked is not None for restore in self._restores)
+        self.books.in_doubt = None if confirmed else _UNCONFIRMED
+
+    def _unbooked(self, since: float) -> float:
+        """What was spent in stretches of the grid's life that a restore has undone."""
+        return sum(each.unbooked or 0.0 for each in self._restores if each.restored > since)
 
     def _measure_skew(self) -> float:
         """It changes when the clock is set, and with a sleep or a reboot."""

@@ -121,6 +121,18 @@ class Members:
         rows = self._rows("tokens", "token", sha256(token).digest())
         return rows[0]["owner"] if rows else None
 
+    def submitters(self) -> list[str]:
+        return [owner for (owner,) in self._db.execute("SELECT DISTINCT owner FROM tokens")]
+
+    def void_invites(self, now: float) -> int:
+        """Returns how many could still have been used."""
+        with self._db.atomic():
+            (usable,) = self._db.execute(
+                "SELECT count(*) FROM invites WHERE uses AND expires > ?", [now]
+            ).fetchone()
+            self._db.execute("UPDATE invites SET expires = 0")
+        return int(usable)
+
     def host(self, key: bytes) -> Member | None:
         return next(map(_member, self._db.query(f"{_HOSTS} WHERE key = ?", [key])), None)
 

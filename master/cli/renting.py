@@ -139,4 +139,12 @@ def allowance(owner: str, amount: float) -> None:
     tell(f"{owner} may spend {money(amount)} in all")
 
 
-COMMANDS = [plan, hurry, nodes, allowance]
+@click.command()
+@click.argument("amount", type=commands.MONEY)
+def spent(amount: float) -> None:
+    """After a restore, say what the grid has ever spent, and let it rent again."""
+    operating.operator()[0].send("POST", "/spending", amount)
+    tell(f"{money(amount)} counts against the budget, and renting is on again")
+
+
+COMMANDS = [plan, hurry, nodes, allowance, spent]

@@ -24,7 +24,9 @@ from master.api.jobs import JobCalls
 from master.api.members import MemberCalls
 from master.api.overviews import OverviewCalls
 from master.api.renting import RentingCalls
+from master.api.snapshots import SnapshotCalls
 from master.api.web import Site
+from master.backup.unfinished import check_finished
 from master.catalog.journal import Journal
 from master.catalog.members import OPERATOR, UPTIME_SECONDS, Member, Members
 from master.catalog.schema import open_catalog
@@ -95,6 +97,7 @@ class Master:
         jobs = JobCalls(hub)
         calls = [DataCalls(hub), jobs, datasets, members, RentingCalls(hub, jobs)]
         calls.append(OverviewCalls(hub, jobs, members))
+        calls.append(SnapshotCalls(hub, self._db, public))
         if settings.burst:
             from master.burst.serving import NodeCalls
 
@@ -177,4 +180,5 @@ class Master:
 
 def serve(settings: Settings, agents: list[LocalAgent]) -> None:
     with daemon.exclusive(settings.home, "a master"):
+        check_finished(settings.home)
         daemon.run(Master(settings, agents).run, supervised=settings.temporary)

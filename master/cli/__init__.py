@@ -3,7 +3,7 @@
 import click
 
 from bitdew import commands
-from master.cli import data, jobs, operating, renting, simulating, submitting, verifying
+from master.cli import backups, data, jobs, operating, renting, simulating, submitting, verifying
 
 
 @click.group(
@@ -13,6 +13,7 @@ from master.cli import data, jobs, operating, renting, simulating, submitting, v
         *verifying.COMMANDS,
         *data.COMMANDS,
         *operating.COMMANDS,
+        *backups.COMMANDS,
         *renting.COMMANDS,
         *simulating.COMMANDS,
     ]

@@ -7,14 +7,14 @@ from typing import Any
 
 from bitdew import limits
 from bitdew.errors import BitdewError
-from bitdew.jobs import blocks, emitting, keys, merging
+from bitdew.jobs import emitting, keys
 from bitdew.jobs.combining import Accumulators, Combine, Combiner, Groups, Sums
 from bitdew.jobs.job import Job
 from bitdew.jobs.keys import Columns
 from bitdew.jobs.records import brief
+from bitdew.jobs.runs import Runs
 from bitdew.jobs.values import weigh
 from bitdew.store.items import Writer
-from bitdew.store.spans import Span
 
 SPILL_WEIGHT = 96 * limits.MIB
 _CHECKED_BATCHES = 8
@@ -27,22 +27,15 @@ class Shuffler:
         self._partitions = partitions
         self._bounds = bounds
         self._scratch = scratch
-        self._spills: list[list[Span]] = [[] for _ in range(partitions)]
         self._exhausted = False
 
     def run(self, pairs: Iterator[Any], output: Writer) -> None:
-        parts: list[Columns] = []
+        runs = Runs(self._partitions, self._job.combine, self._scratch)
         for load in self._loads(pairs):
-            self._spill(parts)
             parts = self._partition(*load)
             del load  # or it would stay in memory while the next one builds up
-            if not self._exhausted or self._spills[0]:
-                self._spill(parts)
-        for number, spills in enumerate(self._spills):
-            merged = merging.merge(spills, self._job.combine, self._scratch)
-            for batch in [parts[number]] if parts else merged:
-                blocks.write_blocks(output.write, *batch)
-            output.end_slice()
+            runs.add(parts, last=self._exhausted)
+        runs.write(output)
 
     def _end(self) -> Iterator[Any]:
         self._exhausted = True
@@ -104,18 +97,6 @@ class Shuffler:
             return keys.by_range(*keys.sort_columns(some_keys, values), self._bounds)
         parts = keys.by_hash(some_keys, values, self._partitions)
         return [keys.sort_columns(*part) for part in parts]
-
-    def _spill(self, parts: list[Columns]) -> None:
-        """Empties `parts` onto the disk."""
-        if not parts:
-            return
-        path = self._scratch / f"spill-{len(self._spills[0])}"
-        with path.open("wb") as file:
-            for spills, part in zip(self._spills, parts, strict=True):
-                start = file.tell()
-                blocks.write_blocks(file.write, *part)
-                spills.append(Span(str(path), start, file.tell() - start))
-        parts.clear()
 
 
 def _add(sums: Sums, pairs: Iterator[Any]) -> None:

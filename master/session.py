@@ -104,6 +104,8 @@ class Session(Link):
                 self.offers.leave()
             case m.Saved() if host:
                 hub.scheduler.saved(host, message.run, message.checkpoint, hub.now())
+            case m.Preparing() if host:
+                hub.scheduler.preparing(host, message.job, hub.now(), done=message.done)
             case m.Abandon() if host:
                 hub.scheduler.abandon(host, message.run, message.excuse, printable(message.reason))
             case _ if host and self._contact:

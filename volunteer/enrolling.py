@@ -29,6 +29,7 @@ _OF_THE_GRID = (
     credentials.MEMBERSHIP_FILE,
     control.STATUS_FILE,
     control.WISH_FILE,
+    "cache",
     "store",
     "tasks",
 )

@@ -32,7 +32,7 @@ class LocalMaster:
         options += (f"--env={name}={value}" for name, value in env.items())
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "master", "serve", f"--temporary={home}", *options],
-            env={"BITDEW_TASK_NICENESS": _NICENESS, **os.environ},
+            env={"BITDEW_TASK_NICENESS": _NICENESS, "BITDEW_PRIVATE_GRID": "1", **os.environ},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the user's program to handle

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, msgpack
 from bitdew import limits
 from bitdew.data.names import DataChunk
 from bitdew.jobs.goals import Goal
+from bitdew.jobs.pins import Environment
 from certify.tally import MAX_QUORUM
 
 SAMPLE_STAGE = -1
@@ -77,6 +78,7 @@ class Code(Struct, frozen=True):
     side_files: Split
     entry: str
     python: tuple[int, int] | None = None  # set for a pickle, which runs on that version alone
+    environment: Environment | None = None
 
 
 class JobSpec(Struct, frozen=True, kw_only=True):
@@ -93,10 +95,13 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     replica: Annotated[int, Meta(ge=0, le=1000)] = 0
     skip_bad: Annotated[int, Meta(ge=0)] = 0
     task_timeout: Annotated[float, Meta(gt=0)] | None = None
+    wheels: Split = (
+        Split()
+    )  # those that the hosts at submission needed; results do not depend on it
 
     @property
     def chunks(self) -> tuple[DataChunk, ...]:
-        return self.code.modules.chunks + self.code.side_files.chunks
+        return self.code.modules.chunks + self.code.side_files.chunks + self.wheels.chunks
 
 
 class Submission(Struct, frozen=True):

@@ -119,6 +119,7 @@ class PoolStatus(Struct):
     slots: int
     trusted_slots: int
     rentable_slots: int = 0
+    interpreters: list[tuple[tuple[int, int], str]] = []  # with the system and architecture
 
 
 class Certificate(Struct):

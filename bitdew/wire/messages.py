@@ -217,6 +217,13 @@ class Saved(Message):
     checkpoint: Checkpoint
 
 
+class Preparing(Message):
+    """The host is building what a job needs, or is done. That time says nothing of its speed."""
+
+    job: Text
+    done: bool
+
+
 class Late(Message):
     """Nothing is coming from this peer."""
 
@@ -308,7 +315,7 @@ class Evict(Message):
 
 FromPeer = Heartbeat | Goodbye | Get | End | Missing | Stop | Tunnel | TunnelCredit | TunnelEnd
 AboutData = Have | Lack | Room | Locate | Suspect | Relayed | Summon | Proof | Late
-FromAgent = FromPeer | Hello | Offering | Leave | Report | Saved | Abandon | AboutData
+FromAgent = FromPeer | Hello | Offering | Leave | Report | Saved | Preparing | Abandon | AboutData
 AboutWork = OpenJob | CloseJob | Assign | Cancel
 AboutStore = Fetch | Evict | Located | Prove
 FromMaster = FromPeer | Welcome | Ping | AboutWork | AboutStore | Dial | Gone | Handing | Credit

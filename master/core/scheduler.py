@@ -170,6 +170,16 @@ class Scheduler:
         for chunk in checkpoint.chunks:
             self.placement.stored(host.site, whole(chunk.id))
 
+    def preparing(self, host: Host, job: str, now: float, *, done: bool) -> None:
+        """Its runs can be backed up meanwhile, but are timed only from when it is done."""
+        if not done and job in host.jobs:
+            host.preparing.add(job)
+        elif job in host.preparing:
+            host.preparing.remove(job)
+            for run in host.runs.values():
+                if run.job == job and run.started is not None:
+                    run.started = now
+
     def abandon(self, host: Host, run_id: int, excuse: Excuse, reason: str) -> None:
         run = host.runs.get(run_id)
         if run is None:

@@ -53,7 +53,7 @@ class MemberCalls:
     def revoke(self, call: Call) -> None:
         owner = owner_name(call.read(str))
         self._hub.owners.revoke(owner)
-        if self._hub.renting.books.may_rent(owner):
+        if owner in self._hub.renting.book.allowances():
             self._hub.renting.allow(owner, 0)
 
     @route("POST", "/pardons", Role.OPERATOR)

@@ -100,10 +100,14 @@ class Block:
         return content
 
 
+def scan_stream(stream: BinaryIO) -> Iterator[Block]:
+    while header := _read_header(stream):
+        yield Block(header, stream)
+
+
 def scan_blocks(*spans: Span) -> Iterator[Block]:
     with open_spans(*spans) as stream:
-        while header := _read_header(stream):
-            yield Block(header, stream)
+        yield from scan_stream(stream)
 
 
 def read_blocks(*spans: Span) -> Iterator[Columns]:

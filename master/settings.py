@@ -25,6 +25,12 @@ class Settings:
     temporary: bool
     """Serve the process that started us, and end with it."""
     burst: "BurstConfig | None" = None
+    keep: bool = False
+    """A temporary master leaves its state for the next."""
+
+    @property
+    def durable(self) -> bool:
+        return self.keep or not self.temporary
 
     @property
     def local_slots(self) -> dict[str, int]:

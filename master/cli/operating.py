@@ -62,6 +62,7 @@ def operator() -> tuple["Api", "Login"]:
 @commands.no_sandbox_option
 @click.option("--volunteers", type=int, default=0, hidden=True)
 @click.option("--temporary", type=Path, hidden=True)
+@click.option("--keep", is_flag=True, hidden=True)
 def serve(
     listen: str,
     advertise: str | None,
@@ -74,6 +75,7 @@ def serve(
     no_sandbox: bool,
     volunteers: int,
     temporary: Path | None,
+    keep: bool,
 ) -> None:
     """Run a master in the foreground."""
     from bitdew.wire.addresses import Address
@@ -97,6 +99,7 @@ def serve(
         spot_check,
         bool(temporary),
         sites,
+        keep,
     )
     sandbox = not (no_sandbox or temporary)  # a private grid runs its own user's code
     try:
@@ -107,7 +110,7 @@ def serve(
 
             serve(settings, agents)
     finally:
-        if temporary:  # its owner may have been killed, and unable to
+        if temporary and not keep:  # its owner may have been killed, and unable to
             shutil.rmtree(settings.home, ignore_errors=True)
 
 

@@ -71,6 +71,17 @@ def expand(patterns: Iterable[str | os.PathLike[str]]) -> list[Source]:
     return sources
 
 
+def flat_paths(given: Iterable[Any]) -> list[str | os.PathLike[str]]:
+    paths: list[Any] = []
+    for each in given:
+        several = isinstance(each, Iterable) and not isinstance(each, str | bytes | range)
+        paths.extend(each if several else [each])
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise BitdewError(f"inputs are paths, or a single range; not {path!r}")
+    return paths
+
+
 def user_path(name: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on "~draft.txt"
 

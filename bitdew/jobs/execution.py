@@ -167,7 +167,7 @@ class Execution:
         except (BitdewError, *HOST_TROUBLE):
             raise
         except Exception as error:
-            if is_host_trouble(error):
+            if is_host_trouble(error) or type(error).__name__ == "BdbQuit":  # pdb's `quit`
                 raise
             if self._spec.id.stage == SAMPLE_STAGE:
                 return []  # the map that meets it again will count it

@@ -1,8 +1,6 @@
 """Runs a master or an agent in the foreground until it is told to stop."""
 
-import logging.handlers
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -14,22 +12,14 @@ from filelock import FileLock, Timeout
 from twisted.internet.defer import maybeDeferred
 from twisted.internet.error import ReactorNotRunning
 from twisted.internet.protocol import Factory
-from twisted.logger import (
-    FilteringLogObserver,
-    LogLevel,
-    LogLevelFilterPredicate,
-    formatEvent,
-    globalLogBeginner,
-)
+from twisted.logger import LogLevel
 from twisted.python.failure import Failure
 
-from bitdew.errors import BitdewError, printable
+from bitdew import limits
+from bitdew.errors import BitdewError
+from bitdew.wire.logs import Log
 
 _LOCK_SECONDS = 3  # a predecessor that was just told to stop needs a moment
-_LOG_BYTES = 1 << 20
-_OLD_LOGS = 3
-
-_file_log = logging.Logger(__name__, logging.INFO)
 
 
 @contextmanager
@@ -47,7 +37,11 @@ def exclusive(home: Path, what: str) -> Iterator[None]:
 
 
 def run(
-    main: Callable[[Any], Coroutine[Any, Any, None]], *, supervised: bool, log: Path | None = None
+    main: Callable[[Any], Coroutine[Any, Any, None]],
+    *,
+    supervised: bool,
+    log: Path | None = None,
+    log_bytes: int = limits.MIB,
 ) -> None:
     """Run until `main` ends or a signal arrives; if supervised, also until standard input stirs."""
     from twisted.internet import reactor as installed
@@ -55,7 +49,8 @@ def run(
     reactor: Any = installed
     reactor.seconds = time.monotonic  # timers must not follow the wall clock when it is set
     Factory.noisy = False
-    _begin_logging(LogLevel.error if supervised else LogLevel.info, log)
+    lines = Log(log, log_bytes)
+    lines.begin(LogLevel.error if supervised else LogLevel.info)
     failures: list[Failure] = []
 
     def stop(result: object = None) -> None:
@@ -75,37 +70,7 @@ def run(
     reactor.callWhenRunning(lambda: maybeDeferred(main, reactor).addBoth(stop))
     reactor.run()
     for failure in failures:
-        _note(failure.getErrorMessage(), to_stderr=False)  # the command prints it
-    for handler in _file_log.handlers:
-        handler.close()  # Windows could not remove it otherwise
+        lines.note_end(failure.getErrorMessage())
+    lines.close()
     for failure in failures:
         failure.raiseException()
-
-
-def _note(text: str, *, to_stderr: bool = True) -> None:
-    line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}"
-    if to_stderr:
-        print(line, file=sys.stderr, flush=True)
-    _file_log.info("%s", line)
-
-
-def _begin_logging(level: Any, path: Path | None) -> None:
-    if path:
-        logging.raiseExceptions = False  # a full disk costs lines, and nothing else
-        _file_log.addHandler(
-            logging.handlers.RotatingFileHandler(
-                path, maxBytes=_LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", delay=True
-            )
-        )
-
-    def write(event: dict[str, Any]) -> None:
-        text = formatEvent(event)
-        if failure := event.get("log_failure"):
-            text += f"\n{failure.getTraceback()}"
-        _note(text)
-
-    predicate = LogLevelFilterPredicate(LogLevel.error)
-    for namespace in "bitdew", "master", "volunteer":
-        predicate.setLogLevelForNamespace(namespace, level)
-    observer = FilteringLogObserver(write, [predicate])  # type: ignore[arg-type]
-    globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)

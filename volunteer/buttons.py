@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bitdew import commands
+from bitdew import commands, terminal
 from bitdew.client.homes import volunteer_home
 from bitdew.errors import BitdewError
 
@@ -66,7 +66,8 @@ def status(as_json: bool) -> None:
 
     found = showing.current(home := _joined_home())
     fields = {key: value for key, value in msgspec.to_builtins(found).items() if key != "ticket"}
-    click.echo(msgspec.json.encode(fields) if as_json else showing.describe(found, home))
+    encoded = terminal.safe_json(msgspec.json.encode(fields))
+    click.echo(encoded if as_json else showing.describe(found, home))
 
 
 @click.command()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from bitdew.errors import one_line
 from volunteer import control
 from volunteer.control import Mode, Status
 from volunteer.policy import settings
@@ -112,4 +113,4 @@ def _rows(status: Status, home: Path) -> Iterator[tuple[str, str]]:
 
 def describe(status: Status, home: Path) -> str:
     rows = (f"  {label:<13}{text}" for label, text in _rows(status, home))
-    return "\n".join([_headline(status), *rows])
+    return "\n".join(map(one_line, [_headline(status), *rows]))

@@ -1,14 +1,16 @@
 """What the commands print: results on standard output, all else on standard error."""
 
-import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from bitdew import terminal
 from bitdew.commands import tell
 from bitdew.durations import clock
+from bitdew.errors import one_line
 from bitdew.money import money
 
 if TYPE_CHECKING:
@@ -40,11 +42,11 @@ def check_new(*targets: Path | None) -> None:
 def print_json(value: object) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    click.echo(terminal.safe_json(msgspec.json.format(msgspec.json.encode(value))))
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    lines = [headings, *([str(cell) for cell in row] for row in rows)]
+    lines = [headings, *([one_line(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -54,10 +56,33 @@ def deliver(result: "Result", output: Path | None, format: str, certificate: Pat
     if output:
         result.save(output, format)
     else:
-        result.write(sys.stdout.buffer, format)
-        sys.stdout.buffer.flush()
+        result.write(stream := terminal.results(), format)
+        stream.flush()
     if certificate:
         result.save_certificate(certificate)
+
+
+def moment(unix: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix))
+
+
+def kept_until(status: "JobStatus") -> str:
+    if not (retained := status.retained):
+        return ""
+    if retained.until:
+        return moment(retained.until) + " (not fetched)" * (retained.term == "unfetched")
+    return "fetched" if retained.term == "unfetched" else "forgotten"
+
+
+def retention(status: "JobStatus") -> list[str]:
+    if not (retained := status.retained):
+        return []
+    what = "it is" if retained.term == "no output" else "its output is"
+    if retained.term == "unfetched":
+        what = "its output has not been fetched, and is"
+    if not retained.until:
+        return [f"{what} kept until it is {kept_until(status)}"]
+    return [f"{what} kept until {moment(retained.until)}; `bitdew keep {status.id}` keeps it on"]
 
 
 def summary(status: "JobStatus") -> list[str]:
@@ -76,7 +101,7 @@ def summary(status: "JobStatus") -> list[str]:
     lines += checking.describe(status)
     lines += (f"{name}: {total}" for name, total in status.counters.items())
     lines += (f"skipped {where}: {why}" for where, why in status.skipped)
-    return lines
+    return list(map(one_line, lines))
 
 
 def tell_summary(status: "JobStatus") -> None:

@@ -43,6 +43,22 @@ def test_an_unreachable_deadline_rents_nothing():
         assert not rig.machines
 
 
+def test_an_unreachable_deadline_is_planned_seldom_but_at_once_when_hosts_come(monkeypatch):
+    rig, plans = with_desktops(Rig(site(max_nodes=0)), 2), []
+    situation = rig.renter.appraiser.situation
+    monkeypatch.setattr(
+        rig.renter.appraiser, "situation", lambda *given: plans.append(1) or situation(*given)
+    )
+    rig.submit("j", 500, goal=Goal(3000))
+    rig.run(600)
+    assert rig.outlook("j").prospect == "unreachable" and 0 < len(plans) < 30
+    before = len(plans)
+    for number in range(20):
+        rig.model.host(f"more{number}")
+    rig.run(1)
+    assert len(plans) == before + 1
+
+
 def test_nodes_go_when_the_tasks_turn_out_to_be_endless():
     rig = with_desktops(Rig())
     rig.task_seconds = lambda host, task: 10 if task.id.number < 60 else 1e9

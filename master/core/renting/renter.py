@@ -57,7 +57,7 @@ class Renter:
             tenant = self.tenants[job.spec.id] = Tenant(job, self._fleet)
             tenant.returning_until = now + _RETURN_SECONDS * bool(job.record.seconds)
         tenant.goal, tenant.gauge.hint, tenant.outlook = goal, goal.task_seconds, None
-        tenant.next_plan = now
+        tenant.next_plan, tenant.refused_since = now, math.inf
         self.appraiser.claim(tenant, 0.0)
         tenant.due = now + (goal.deadline or math.inf) - age
         self._fleet.books.set_limit(bill_of(tenant.id), goal.max_cost)
@@ -71,6 +71,8 @@ class Renter:
         for tenant in sorted(self.tenants.values(), key=lambda tenant: tenant.due):
             nodes = [(node.name, node.state) for node in tenant.nodes]
             due = now >= tenant.next_plan or nodes != tenant.planned_with
+            if tenant.refused_since < now and tenant.means != tenant.refused_with:
+                due, tenant.refused_since = True, math.inf
             if due and (tenant.goal.hurried or self._policy.disputes or nodes):
                 self._serve(tenant, now)
                 tenant.planned_with = [(node.name, node.state) for node in tenant.nodes]
@@ -107,6 +109,16 @@ class Renter:
             wanted |= self._have_one(tenant, now)
         for node in tenant.nodes:
             self._keep_or_release(tenant, node, now, wanted=node.name in wanted)
+        self._rest_if_refused(tenant, now)
+
+    def _rest_if_refused(self, tenant: Tenant, now: float) -> None:
+        """The longer a goal has been out of reach, the less often it is looked at."""
+        if tenant.pursued or not tenant.outlook or tenant.nodes:
+            tenant.refused_since = math.inf
+            return
+        tenant.refused_since, tenant.refused_with = min(tenant.refused_since, now), tenant.means
+        left = tenant.due - now if tenant.due > now else math.inf
+        tenant.next_plan = now + min(_PLAN_PAUSE, (now - tenant.refused_since) / 2, left / 10)
 
     def _pursue(self, tenant: Tenant, now: float) -> set[str]:
         """Hire what the goal calls for. Returns the nodes that it still needs."""

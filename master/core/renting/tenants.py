@@ -6,6 +6,7 @@ from bitdew.jobs.goals import Goal
 from bitdew.jobs.spec import Certify
 from bitdew.wire.renting import Outlook, Prospect
 from master.core.job import RunningJob
+from master.core.renting.budget import allowance_of
 from master.core.renting.fleet import Fleet
 from master.core.renting.gauge import Gauge
 from master.core.renting.markets import Market
@@ -31,6 +32,9 @@ class Tenant:
         """When each node last was."""
         self.next_plan = -math.inf
         self.planned_with: list[tuple[str, State]] = []
+        self.refused_since = math.inf
+        self.refused_with: tuple[object, ...] = ()
+        """Its `means` when its goal was last found to be out of reach."""
         self.disputed_since = math.inf
         self.returning_until = -math.inf
         """After a restart, hosts are still dialling in."""
@@ -42,6 +46,13 @@ class Tenant:
     def pursued(self) -> bool:
         """It has a goal that is not out of reach."""
         return self.outlook is not None and self.outlook.prospect is not Prospect.UNREACHABLE
+
+    @property
+    def means(self) -> tuple[object, ...]:
+        """Roughly what it has to work with. Unlike a plan, this costs nothing to find out."""
+        books = self._fleet.books
+        allowance = books.limit(allowance_of(self.payer))
+        return self.job.crew.slots.bit_length(), allowance, books.in_doubt, len(self._fleet.nodes)
 
     @property
     def nodes(self) -> list[Node]:

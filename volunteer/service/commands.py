@@ -9,8 +9,9 @@ from bitdew.commands import tell
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, metavar="[INVITE] [OPTIONS OF run]")
 @click.option("--replace", is_flag=True, help="Leave the grid that this machine belongs to.")
+@click.option("--force", is_flag=True, help="With --replace: hand nothing over to that grid.")
 @click.pass_context
-def install(context: click.Context, words: tuple[str, ...], replace: bool) -> None:
+def install(context: click.Context, words: tuple[str, ...], replace: bool, force: bool) -> None:
     """Join, and run in the background: now, and at each login.
 
     Without INVITE, this machine stays in the grid that it has joined.
@@ -21,7 +22,7 @@ def install(context: click.Context, words: tuple[str, ...], replace: bool) -> No
     group = context.find_root().command
     assert isinstance(group, click.Group)
     group.commands["run"].make_context("run", options.copy())  # refuses what `run` would refuse
-    installing.install(volunteer_home(), invite, options, replace=replace)
+    installing.install(volunteer_home(), invite, options, replace=replace, force=force)
     tell("The agent is running, and will start at each login. To undo: bitdew-volunteer uninstall")
 
 

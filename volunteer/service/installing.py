@@ -26,14 +26,16 @@ def _manager(home: Path) -> Manager:
     return Here(home)
 
 
-def install(home: Path, invite: str | None, options: list[str], *, replace: bool) -> None:
+def install(
+    home: Path, invite: str | None, options: list[str], *, replace: bool, force: bool
+) -> None:
     """Returns once the agent runs. If it cannot, the machine has joined but has no service."""
     if not invite and not enrolling.has_joined(home):
         raise BitdewError(f"this machine has not joined a grid: run `{NAME} install INVITE`")
     manager = _manager(home)
     manager.check()  # before the invite is spent
     if invite:
-        _join(home, invite, replace)
+        _join(home, invite, replace, force)
     if manager.is_installed():
         manager.stop()
     try:
@@ -50,10 +52,10 @@ def install(home: Path, invite: str | None, options: list[str], *, replace: bool
         raise
 
 
-def _join(home: Path, invite: str, replace: bool) -> None:
+def _join(home: Path, invite: str, replace: bool, force: bool) -> None:
     grid = credentials.Invite.parse(invite)
     try:
-        tell(f"Joined {grid.address} as {enrolling.join(home, invite, replace)}.")
+        tell(f"Joined {grid.address} as {enrolling.join(home, invite, replace, force)}.")
     except BitdewError:
         # The same line is pasted again after a failure or an upgrade, when its invite is spent.
         path = home / credentials.MEMBERSHIP_FILE

@@ -64,12 +64,12 @@ def test_the_same_line_can_be_pasted_again_until_uninstall(cluster, mac):
     cluster.serve(slots=0)
     home, invite = cluster.folder / "it's $HOME %h", cluster.invite("ada")
     with pytest.raises(BitdewError, match="slots"):
-        installing.install(home, invite, ["--slots", "many"], replace=False)
+        installing.install(home, invite, ["--slots", "many"], replace=False, force=False)
     assert not mac.exists()
 
     for slots in 1, 2:
         options = ["--always", "--slots", str(slots), "--env", "TOKEN=secret"]
-        installing.install(home, invite, options, replace=False)
+        installing.install(home, invite, options, replace=False, force=False)
         until(lambda slots=slots: hosts(cluster) == [("online", slots)])
     assert b"secret" not in mac.read_bytes()
 
@@ -78,10 +78,24 @@ def test_the_same_line_can_be_pasted_again_until_uninstall(cluster, mac):
     assert [path for path in (mac, home, Path.home() / "loaded") if path.exists()] == []
 
 
+def test_force_moves_a_machine_whose_master_is_gone_although_it_has_data(cluster, mac):
+    cluster.serve(slots=0)
+    cluster.join(cluster.invite("ada"), "ada")
+    (held := cluster.folder / "ada" / "store" / "00").mkdir(parents=True)
+    (held / ("0" * 64)).touch()
+    cluster.master.kill()
+    (cluster.home / "secrets.json").unlink()
+    cluster.serve(slots=0)
+    home, invite = cluster.folder / "ada", cluster.invite("bob")
+    installing.install(home, invite, ["--always", "--slots", "0"], replace=True, force=True)
+    until(lambda: ("online", 0) in hosts(cluster))
+    assert not held.exists()
+
+
 def test_an_agent_that_was_started_by_hand_is_not_taken_for_the_service(cluster, mac):
     cluster.serve(slots=0)
     with pytest.raises(BitdewError, match="started by hand"):
-        installing.install(cluster.volunteer("ada").home, None, [], replace=False)
+        installing.install(cluster.volunteer("ada").home, None, [], replace=False, force=False)
 
 
 def test_a_refusal_leaves_the_invite_unspent(cluster, tmp_path):

@@ -39,8 +39,10 @@ class Audits:
     def spot_check(self) -> None:
         """One chunk on each site. Every chunk gets its turn, in an order that nobody can guess."""
         holdings = self._hub.placement.holdings
-        for site in MASTER, *self._hub.placement.depots.ready:
-            if not self._rounds.get(site):
+        sites = [MASTER, *self._hub.placement.depots.ready]
+        self._rounds = {site: self._rounds.get(site, []) for site in sites}
+        for site in sites:
+            if not self._rounds[site]:
                 self._rounds[site] = [datum.chunk for datum in holdings.at[site] if datum.named]
             if chunks := self._rounds[site]:
                 pick = randrange(len(chunks))
@@ -73,6 +75,8 @@ class Audits:
                     await self.confirm(site, chunk)
         finally:
             self._running[site] -= 1
+            if not (self._running[site] or queue):
+                del self._running[site], self._queues[site]
 
     async def _holds(self, site: str, chunk: DataChunk) -> bool:
         hub = self._hub

@@ -87,7 +87,9 @@ class Peers:
     def handle(self, message: m.Dial | m.Gone) -> None:
         if isinstance(message, m.Gone):
             self.introduced = {p: c for p, c in self.introduced.items() if c.name != message.peer}
-            for link in list(self._links[message.peer]):
+            self._indirect.intersection_update(self.introduced)
+            self._hopeless = {p: end for p, end in self._hopeless.items() if p in self.introduced}
+            for link in self._links.pop(message.peer, []):
                 link.abort()
             self._wake(message.peer)
             return
@@ -135,7 +137,7 @@ class Peers:
         self._wake(link.card.name)
 
     def link_down(self, link: PeerLink) -> None:
-        if link in self._links[link.card.name]:
+        if link in self._links.get(link.card.name, ()):
             self._links[link.card.name].remove(link)
 
     def relay_target(self, name: str) -> Link | None:
@@ -146,7 +148,8 @@ class Peers:
         return links[0]
 
     def _best(self, card: m.Card) -> PeerLink | None:
-        links = [each for each in self._links[card.name] if each.open and each.card.pin == card.pin]
+        known = self._links.get(card.name, ())
+        links = [each for each in known if each.open and each.card.pin == card.pin]
         return min(
             links, key=lambda link: (bool(link.via), link.via == m.MASTER_RELAY), default=None
         )
@@ -189,7 +192,7 @@ class Peers:
             self._master.send(m.Summon(card.name))
             if not await self._wait(card, self._direct, _DIRECT_SECONDS):
                 self._indirect.add(card.pin)
-        links = [link for link in self._links[card.name] if link.open and not link.via]
+        links = [link for link in self._links.get(card.name, ()) if link.open and not link.via]
         for link in links:
             if link.tunnels is None:
                 link.tunnels = Tunnels(link, lambda peer: self._accept(peer, card.name))

@@ -90,6 +90,8 @@ class Tunnels:
         if isinstance(message, TunnelCredit):
             if message.peer in self._in_relay:
                 self._in_relay[message.peer] -= message.amount
+                if not self._in_relay[message.peer]:
+                    del self._in_relay[message.peer]
             for each in list(circuits.values()):
                 each.flush()
             return
@@ -110,10 +112,12 @@ class Tunnels:
 
     def end(self, circuit: Circuit) -> None:
         del self._circuits[circuit.peer][circuit.number]
+        if not self._circuits[circuit.peer]:
+            del self._circuits[circuit.peer]
         self._link.send(TunnelEnd(circuit.peer, circuit.number))
         self._link.reactor.callLater(0, circuit.protocol.connectionLost, Failure(ConnectionLost()))
 
     def close(self) -> None:
-        for circuits in self._circuits.values():
+        for circuits in list(self._circuits.values()):
             for circuit in list(circuits.values()):
                 circuit.loseConnection()

@@ -1,5 +1,6 @@
 """How a master is asked to run."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,16 @@ if TYPE_CHECKING:
     from master.burst.config import BurstConfig
 
 OWN_SLOTS = "master-slots"
+LOG_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Retain:
+    """For how many seconds of the master's running things stay, once they are out of use."""
+
+    jobs: float = math.inf
+    unfetched: float = math.inf
+    members: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,12 @@ class Settings:
     burst: "BurstConfig | None" = None
     keep: bool = False
     """A temporary master leaves its state for the next."""
+    retain: Retain = Retain()
+    sandbox: bool = True
+
+    @property
+    def log(self) -> Path | None:
+        return None if self.temporary else self.home / "master.log"
 
     @property
     def durable(self) -> bool:

@@ -1,6 +1,7 @@
 """Jobs, with their votes, receipts and logs. Writes wait for `commit`, to share one fsync."""
 
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from master.core.instructions import RecordVote, StrikeVotes
 
 _LOG_FULL = f"[the job's log is full at {limits.JOB_LOG_BYTES // limits.MIB} MiB]\n"
 _LOG_ROW_BYTES = 100
+_TRIAL_MILLISECONDS = 100
+_SET_FACT = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 _JOB_TABLES = (
     "SELECT t.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c "
     "WHERE t.type = 'table' AND c.name = 'job'"
@@ -179,6 +182,24 @@ class Journal:
     def peek(self, query: str, *values: object) -> list[Any]:
         """Sees only what is committed, and so works while the disk is full."""
         return self._db.execute(query, values).fetchall()
+
+    def fact(self, name: str) -> float:
+        """0 until it is set."""
+        return next((v for (v,) in self.read("SELECT value FROM facts WHERE name = ?", name)), 0.0)
+
+    def set_fact(self, name: str, value: float) -> None:
+        self.write(_SET_FACT, name, value)
+
+    def try_writing(self) -> None:
+        """Commit what waits, and one change more. Raises sqlite3.Error, without a long wait."""
+        ((patience,),) = self.peek("PRAGMA busy_timeout")
+        self.peek(f"PRAGMA busy_timeout = {_TRIAL_MILLISECONDS}")
+        try:
+            self.commit()
+            with self._db.atomic():
+                self._db.execute(_SET_FACT, ["tried", time.time()])
+        finally:
+            self.peek(f"PRAGMA busy_timeout = {patience}")
 
     def shrink(self, pages: int) -> bool:
         """Give so many unused pages back to the disk. Says whether there were any."""

@@ -1,12 +1,14 @@
 """Commands that run a master and manage its members."""
 
+import math
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from bitdew import commands, limits
+from bitdew import commands, limits, logformat
 from bitdew.client import homes
 from bitdew.commands import tell
 from bitdew.durations import clock
@@ -18,12 +20,29 @@ if TYPE_CHECKING:
     from bitdew.client.api import Api
     from bitdew.wire.credentials import Login
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 
 def operator() -> tuple["Api", "Login"]:
     from bitdew.client.api import Api
 
     login = homes.current_login(prefer_operator=True)
     return Api(login.address, login.pin, login.token, nearby=bool(login.store)), login
+
+
+def _term(context: click.Context, parameter: click.Parameter, text: str) -> float:
+    """A bare number is refused: `--retain 30` must not mean half a minute."""
+    if text.strip().lower() == "forever":
+        return math.inf
+    if not (text.strip()[-1:].isalpha() and (seconds := commands.DURATION.amount(text))):
+        raise click.BadParameter(f"{text!r} is neither a time such as 12h or 30d, nor forever")
+    return seconds
+
+
+def _term_option(name: str, default: str, help: str) -> Callable[[F], F]:
+    return click.option(
+        name, default=default, show_default=True, metavar="TIME", callback=_term, help=help
+    )
 
 
 @click.command()
@@ -58,6 +77,10 @@ def operator() -> tuple["Api", "Login"]:
     help="How often one stored chunk on each host is checked.",
 )
 @click.option("--burst", type=Path, metavar="FILE", help="The budget, and where to rent nodes.")
+@_term_option("--retain", "30d", "How long a job stays after it was last fetched, or failed.")
+@_term_option("--retain-unfetched", "forever", "How long an output stays that was never fetched.")
+@_term_option("--retain-members", "365d", "How long an absent host or an unused login stays.")
+@logformat.option
 @commands.env_option
 @commands.no_sandbox_option
 @click.option("--volunteers", type=int, default=0, hidden=True)
@@ -71,6 +94,9 @@ def serve(
     grace: int,
     spot_check: int,
     burst: Path | None,
+    retain: float,
+    retain_unfetched: float,
+    retain_members: float,
     env: dict[str, str],
     no_sandbox: bool,
     volunteers: int,
@@ -80,7 +106,7 @@ def serve(
     """Run a master in the foreground."""
     from bitdew.wire.addresses import Address
     from master import local_agents
-    from master.settings import Settings
+    from master.settings import Retain, Settings
 
     public = Address.parse(advertise) if advertise else None
     sites = None
@@ -100,11 +126,12 @@ def serve(
         bool(temporary),
         sites,
         keep,
+        retain=Retain(retain, retain_unfetched, retain_members),
+        sandbox=not (no_sandbox or temporary),  # a private grid runs its own user's code
     )
-    sandbox = not (no_sandbox or temporary)  # a private grid runs its own user's code
     try:
         with local_agents.running(
-            settings.home, settings.local_slots, env, sandbox=sandbox
+            settings.home, settings.local_slots, env, sandbox=settings.sandbox
         ) as agents:
             from master.serve import serve
 

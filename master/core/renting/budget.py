@@ -55,6 +55,16 @@ class Books:
         """Enter the final cost of a node that has stopped. Call `count` afterwards."""
         _charge(self._settled, node, node.spent(node.born))
 
+    def carry(self, payer: str, amount: float) -> None:
+        """Enter what was spent on nodes that are no longer on record."""
+        for purse in BUDGET, allowance_of(payer):
+            self._settled[purse] += amount
+
+    def forget_job(self, job: str) -> None:
+        """Its payer's allowance and the budget still count what it spent."""
+        self._settled.pop(bill_of(job), None)
+        self.set_limit(bill_of(job), None)
+
     def count(self, nodes: Iterable[Node], now: float) -> None:
         """Bring the totals up to date, given every node that has not been settled."""
         self.spent, self.committed = self._settled.copy(), self._settled.copy()

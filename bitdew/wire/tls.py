@@ -15,12 +15,13 @@ from zope.interface import implementer
 
 FRAMED = b"bitdew"
 HTTP = b"http/1.1"
+SERVER_NAME = "bitdew"  # for clients that cannot pin, and trust the certificate itself instead
 
 
 def new_certificate() -> bytes:
     """A key and its certificate, as PEM. P-256, because browsers refuse Ed25519."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "bitdew")])
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SERVER_NAME)])
     certificate = x509.CertificateBuilder(
         issuer_name=name,
         subject_name=name,
@@ -28,10 +29,12 @@ def new_certificate() -> bytes:
         serial_number=x509.random_serial_number(),
         not_valid_before=datetime.datetime(2020, 1, 1),
         not_valid_after=datetime.datetime(9999, 12, 31),
-    ).sign(key, hashes.SHA256())
+    )
+    names = x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)])
+    signed = certificate.add_extension(names, critical=False).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     plain = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return plain + certificate.public_bytes(pem)
+    return plain + signed.public_bytes(pem)
 
 
 def _context() -> SSL.Context:
@@ -52,6 +55,7 @@ class Server:
         key = serialization.load_pem_private_key(pem, None)
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         self.pin = certificate.fingerprint(hashes.SHA256())
+        self.certificate = certificate.public_bytes(serialization.Encoding.PEM).decode()
         self._context = _context()
         self._context.use_certificate(certificate)
         self._context.use_privatekey(key)

@@ -22,6 +22,7 @@ ENV PATH=/opt/bitdew/bin:/usr/bin:/bin BITDEW_HOME=/var/lib/bitdew
 USER 742
 VOLUME /var/lib/bitdew
 EXPOSE 7420
+HEALTHCHECK --start-period=60s CMD ["bitdew", "health"]
 
 # The image has no bubblewrap, which a container's default seccomp profile stops. Tasks are
 # confined by Landlock, which needs no privilege.

@@ -1,0 +1,1 @@
+"""What the master tells of itself: its health and its metrics."""

@@ -1,0 +1,1 @@
+"""`bitdew-volunteer doctor`."""

@@ -17,6 +17,7 @@ from bitdew.jobs.keys import Columns, all_none
 from bitdew.store.spans import Span, open_spans
 
 _HEADER = struct.Struct(">HIII")
+HEADER_BYTES = _HEADER.size
 BLOCK_PAIRS = 4096
 BLOCK_TARGET_BYTES = limits.MIB
 

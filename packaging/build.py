@@ -89,7 +89,8 @@ def bundle(folder: Path, conda_platform: str, version: str, libraries: Sequence[
         *("--python-platform", target.wheels, "--only-binary", ":all:"),
         *(wheel(folder.parent), "tzdata", *libraries),  # conda's own zones do not move
     )
-    remove(site / "bin", site / ".lock", *site.glob("twisted/**/test"))
+    remove(*(path for path in site.glob("bin/*") if path.stem != "uv"))  # it builds jobs' libraries
+    remove(site / ".lock", *site.glob("twisted/**/test"))
     for pattern in UNUSED_ANYWHERE:
         remove(*python.rglob(pattern))
     launcher = f"{NAME}.cmd" if windows else NAME

@@ -5,9 +5,11 @@ from typing import Any
 
 from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThread
+from twisted.logger import Logger
 
 from bitdew import limits
 from bitdew.data.names import DataChunk, part_of
+from bitdew.environments.cache import Cache
 from bitdew.store.disk import Store
 from bitdew.wire import messages as m
 from bitdew.wire.gathering import Gatherer
@@ -17,6 +19,8 @@ from volunteer.slices import Slices
 
 _LEAVE_FREE_BYTES = 2048 * limits.MIB
 
+log = Logger()
+
 
 class Keeper:
     def __init__(self, store: Store, disk: int | None, *, shared: bool) -> None:
@@ -25,6 +29,8 @@ class Keeper:
         self.shared = shared
         self.gatherer = Gatherer(store, self._download)
         self.slices = Slices(None if shared else store)
+        self.cache: Cache | None = None  # shares the disk limit, and makes way for the store
+        self._trimming = False
         self._disk = disk
         self._accepting = True
         self._to_keep: set[str] = set()
@@ -52,10 +58,13 @@ class Keeper:
     def report_room(self) -> None:
         free = shutil.disk_usage(self.store.root).free - _LEAVE_FREE_BYTES
         if self._disk is not None:
-            free = min(free, self._disk - self.store.size())
+            free = min(
+                free, self._disk - self.store.size() - (self.cache.held if self.cache else 0)
+            )
         crowded = self._disk is not None and self.store.size() > self._disk
         self._send(m.Room(max(0, free) * self._accepting, self._disk if crowded else None))
         self.store.drop_stale_partials()
+        self._trim_cache()
 
     def handle(self, message: Any) -> None:
         match message:
@@ -70,6 +79,13 @@ class Keeper:
                 self._fetcher.located(message)
             case m.Prove():
                 Deferred.fromCoroutine(self._prove(message))
+
+    def _trim_cache(self) -> None:
+        if self.cache and self.cache.root.exists() and not self._trimming:
+            self._trimming = True
+            trimming = deferToThread(self.cache.trim)
+            trimming.addErrback(lambda failure: log.failure("could not trim the cache", failure))
+            trimming.addCallback(lambda _: setattr(self, "_trimming", False))
 
     def _send(self, message: m.Message) -> None:
         if self._link:
@@ -106,6 +122,8 @@ class Keeper:
                 path.unlink(missing_ok=True)
         else:
             raise Unavailable("not connected")
+        if self.cache and self.cache.size > self.cache.held and chunk.size > limits.INLINE_BYTES:
+            self._trim_cache()
         if part_of(chunk.id) is not None:
             self.slices.remove_if_unused(chunk.id)
         elif chunk.id not in self._to_keep:

@@ -1,7 +1,7 @@
 """Warm task processes. Each serves one job, and takes its folder with it when it ends."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,8 +9,10 @@ from typing import Any
 
 from twisted.internet.defer import CancelledError
 
+from bitdew.environments.cache import Cache
 from bitdew.errors import BitdewError
 from volunteer.options import Options, physical_memory
+from volunteer.provisions import Provisions
 from volunteer.sandbox import folders, view
 from volunteer.sandbox.base import Limits, Sandbox
 from volunteer.sandbox.cores import CoreLimit
@@ -32,7 +34,9 @@ class ProcessPool:
         self.confined = options.sandbox
         self.slots = options.slots
         self.turns = Slots(max(options.slots, 1))
-        self.disk = DiskCheck(folder, options.disk)
+        self.cache = Cache(folder.parent / "cache")
+        self.disk = DiskCheck(folder, options.disk, self.cache)
+        self.provisions: dict[str, Provisions] = {}
         self._limits = self._limits_of(options)
         self._env = options.env
         self._idle: list[TaskProcess] = []
@@ -57,12 +61,26 @@ class ProcessPool:
     def acquire(self, job: str, *, fresh: bool = False) -> TaskProcess:
         if self._closed:  # which is why the run's last process died
             raise CancelledError
-        process = self._take_idle(job, fresh=fresh)
+        provisions = self.provisions.get(job)
+        environment = provisions.environment if provisions else None
+        spare = () if environment else (None,)  # which has the agent's own packages
+        process = self._take_idle(spare if fresh else (job, *spare))
         if not process:
             # Two jobs that share the slots should not restart a process at every turn.
             if len(self._all) >= 2 * self.slots and self._idle:
                 self._idle.pop(0).kill()
-            process = self._spawn()
+            process = self._spawn(environment)
+        if provisions:
+            process.side_files = provisions.side_files
+        self._wake_patrols()
+        return process
+
+    def start_chore(self, environment: Path, arguments: list[str]) -> TaskProcess:
+        """A process that is no job's, but is confined, watched and suspended like one."""
+        if self._closed:
+            raise CancelledError
+        process = self._spawn(environment, arguments)
+        process.job = "chore"
         self._wake_patrols()
         return process
 
@@ -102,6 +120,8 @@ class ProcessPool:
     def end_job(self, job: str) -> None:
         for process in [process for process in self._all if process.job == job]:
             process.kill()
+        if provisions := self.provisions.pop(job, None):
+            provisions.end()
         self._warm_up()
 
     async def close(self) -> None:
@@ -114,6 +134,8 @@ class ProcessPool:
             process.kill()
         for process in processes:
             await process.ended
+        while self.provisions:
+            self.provisions.popitem()[1].end()
 
     def _limits_of(self, options: Options) -> Limits:
         memory = options.memory
@@ -121,9 +143,9 @@ class ProcessPool:
             memory = physical_memory() // 2 // max(options.slots, 1) or None
         return Limits(memory, options.disk, _niceness())
 
-    def _take_idle(self, job: str, *, fresh: bool) -> TaskProcess | None:
+    def _take_idle(self, jobs: Iterable[str | None]) -> TaskProcess | None:
         self._idle = [process for process in self._idle if process.alive]
-        for wanted in [None] if fresh else [job, None]:
+        for wanted in jobs:
             for process in reversed(self._idle):
                 if process.job == wanted:
                     self._idle.remove(process)
@@ -165,8 +187,18 @@ class ProcessPool:
             for _ in range(self.slots - sum(process.job is None for process in self._idle)):
                 self._idle.append(self._spawn())
 
-    def _spawn(self) -> TaskProcess:
-        process = TaskProcess(self.reactor, self._sandbox, self._folder, self._env, self._limits)
+    def _spawn(
+        self, environment: Path | None = None, arguments: list[str] | None = None
+    ) -> TaskProcess:
+        process = TaskProcess(
+            self.reactor,
+            self._sandbox,
+            self._folder,
+            self._env,
+            self._limits,
+            environment,
+            arguments,
+        )
         process.set_suspended(self._suspended)
         self._all.add(process)
         process.ended.addCallback(lambda _: self._forget(process))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from twisted.internet.threads import deferToThread
 
 from bitdew import limits
-from bitdew.errors import printable, shorten
+from bitdew.errors import BitdewError, printable, shorten
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import MAP_STAGE, Checkpoint, JobSpec, TaskSpec
 from bitdew.store.disk import Store
@@ -21,6 +21,7 @@ from volunteer import symptoms
 from volunteer.arbitrating import Arbiter
 from volunteer.deaths import Deaths, place
 from volunteer.processes import ProcessPool
+from volunteer.providing import Provider
 from volunteer.sandbox.folders import Unruly
 from volunteer.sandbox.watching import Exceeded
 from volunteer.task_process import Crashed, TaskProcess, TimedOut
@@ -58,6 +59,7 @@ class Runner:
         self._gatherer = gatherer
         self._pool = pool
         self._arbiter = Arbiter(store, gatherer, pool)
+        self.provider = Provider(store, gatherer, pool)
         self._slots = pool.turns
         pool.disk.store_size = store.size
 
@@ -72,9 +74,10 @@ class Runner:
         compare_first: bool = False,
     ) -> Finished:
         """`saved` is told of each new checkpoint, once the store has all its chunks."""
-        needs = job.chunks + task.needs
         trail = Trail(self._store, task, resume if task.id.stage == MAP_STAGE else None, saved)
         try:
+            job = await self.provider.provide(job)
+            needs = job.chunks + task.needs
             if compare_first and await self._all_alike(job, task, rivals):
                 return Finished(rivals[0], 0.0, "", alike=tuple(rivals[1:]), computed=False)
             await trail.fetch(self._gatherer, needs)
@@ -95,6 +98,8 @@ class Runner:
         except OSError as error:
             path = error.filename or self._store.root
             raise CannotRun(Excuse.UNFIT, f"{path}: {error.strerror}") from None
+        except BitdewError as error:
+            raise CannotRun(Excuse.UNFIT, str(error)) from None
 
     async def _all_alike(self, job: JobSpec, task: TaskSpec, rivals: list[Outcome]) -> bool:
         """Needs neither the task's input nor its time, but the job's code for its tolerance."""

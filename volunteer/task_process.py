@@ -16,6 +16,7 @@ from twisted.internet.threads import deferToThread
 from twisted.python.failure import Failure
 
 from bitdew import limits
+from bitdew.errors import BitdewError
 from bitdew.jobs import orders, suspects
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import Checkpoint
@@ -54,13 +55,22 @@ class TaskProcess(ProcessProtocol):
     transport: Any
 
     def __init__(
-        self, reactor: Any, sandbox: Sandbox, parent: Path, env: dict[str, str], allowed: Limits
+        self,
+        reactor: Any,
+        sandbox: Sandbox,
+        parent: Path,
+        env: dict[str, str],
+        allowed: Limits,
+        environment: Path | None = None,
+        arguments: list[str] | None = None,
     ) -> None:
+        """`arguments` are for an interpreter that is to run something else than the worker."""
         self._reactor = reactor
         self.limits = allowed
         self.cell = Cell(parent, confined=sandbox.confined)
         self._code = self.cell.home / "code"  # the worker makes it as it starts
         self.job: str | None = None
+        self.side_files: dict[str, Path] = {}  # to share with it when it loads its job
         self.alive = True
         self.ended: Deferred[None] = Deferred()
         self._exited = False
@@ -76,9 +86,10 @@ class TaskProcess(ProcessProtocol):
         self._suspended_for = 0.0
         self._time_left: float | None = None
         self._timer: Any = None
-        arguments = ["-m", "bitdew.jobs.worker", *([str(allowed.memory)] if allowed.memory else [])]
+        worker = ["-m", "bitdew.jobs.worker", *([str(allowed.memory)] if allowed.memory else [])]
         try:
-            self.tree = sandbox.prepare(Launch(self.cell, arguments, env, allowed))
+            launch = Launch(self.cell, arguments or worker, env, allowed, environment=environment)
+            self.tree = sandbox.prepare(launch)
             self.tree.spawn(reactor, self)
         except OSError:
             self.cell.close()
@@ -91,12 +102,15 @@ class TaskProcess(ProcessProtocol):
         """After each call of `saved`, the process waits for `go_on`."""
         try:
             frame = orders.frame(self._with_inputs_shown(order))
-        except OSError:
+        except (OSError, BitdewError):
             self.kill()
             raise
-        self._saved, self._time_left, self._suspended_for = saved, timeout, 0.0
+        self._saved, self.job = saved, order.task.job
+        return self.ask(frame, timeout)
+
+    def ask(self, frame: bytes, timeout: float | None) -> Deferred[Answer]:
+        self._time_left, self._suspended_for = timeout, 0.0
         self._answer = Deferred(lambda _: self.kill())
-        self.job = order.task.job
         if self._suspended_at is None:
             self.transport.write(frame)
             self._count_down()
@@ -146,6 +160,9 @@ class TaskProcess(ProcessProtocol):
         show = self.cell.show
         spans = dict(zip(order.spans, show(list(order.spans.values())), strict=True))
         compare = order.compare and (show(order.compare[0]), show(order.compare[1]))
+        if order.job and self.side_files:
+            others = (piece.source for piece in order.job.code.side_files.pieces)
+            order = replace(order, shared=self.cell.share(self.side_files, others))
         return replace(order, spans=spans, compare=compare)
 
     def _count_down(self) -> None:

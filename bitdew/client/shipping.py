@@ -6,25 +6,32 @@ import io
 import linecache
 import marshal
 import os
+import re
 import site
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bitdew.client import side_files
 from bitdew.client.inputs import Source, files_in, user_path
 from bitdew.client.packing import Keep, Packer
 from bitdew.errors import BitdewError, printable
 from bitdew.jobs.context import task
 from bitdew.jobs.job import Job
 from bitdew.jobs.loading import load_code, load_job_file
-from bitdew.jobs.spec import Code
+from bitdew.jobs.spec import Code, Split
+
+if TYPE_CHECKING:
+    from bitdew.client.libraries import Interpreter, Libraries
 
 _PICKLE = "job.pickle"
+_MAY_HAVE_HEADER = re.compile(rb"#\s*///\s*script", re.IGNORECASE)
 _OUR_PACKAGES = {"bitdew", "certify", "master", "volunteer"}
 
 Files = dict[str, Path]
@@ -36,43 +43,69 @@ class Parcel(NamedTuple):
     modules: Files
     side_files: Files
     pickled: bytes | None
+    libraries: "Libraries | None" = None
 
     def pack(self, keep: Keep) -> Code:
-        modules, side_files = Packer(keep), Packer(keep)
-        for packer, files in (modules, self.modules), (side_files, self.side_files):
-            for name, path in sorted(files.items()):
-                packer.add_file(Source.at(path), name)
+        modules, others = Packer(keep), side_files.pack(self.side_files, keep)
+        environment = self.libraries.environment if self.libraries else None
+        for name, path in sorted(self.modules.items()):
+            modules.add_file(Source.at(path), name)
         if self.pickled is None:
-            return Code(modules.finish(), side_files.finish(), self.name)
+            return Code(modules.finish(), others, self.name, None, environment)
         modules.write(self.pickled)
         modules.end_piece(_PICKLE)
-        return Code(modules.finish(), side_files.finish(), _PICKLE, sys.version_info[:2])
+        return Code(modules.finish(), others, _PICKLE, sys.version_info[:2], environment)
+
+    def wheels(self, interpreters: "Iterable[Interpreter]", keep: Keep, *, private: bool) -> Split:
+        """A `private` grid's agents find what was built here in this user's cache."""
+        if not self.libraries or (private and self.libraries.built_here):
+            return Split()
+        return self.libraries.carry(interpreters, keep)
 
 
 def prepare(
-    job: Job | str | os.PathLike[str], files: Iterable[Any], params: dict[str, Any]
+    job: Job | str | os.PathLike[str],
+    files: Iterable[Any],
+    params: dict[str, Any],
+    requirements: Iterable[str] = (),
 ) -> Parcel:
     named = _by_name(map(user_path, files))
-    side_files = {
+    others = {
         printable((Path(name) / file.relative_to(path)).as_posix()): file
         for name, path in named.items()
         for file in (_everything_in(path) if path.is_dir() else [path])
     }
     if isinstance(job, Job):
-        pickled, imported = _pickle(job)
+        content, imported = pickled(job)
         name = printable(getattr(job.map, "__name__", "job"))[:200]
-        return Parcel(job, name, _own_modules(imported, sys.path), side_files, pickled)
+        return Parcel(
+            job, name, own_modules(imported, sys.path), others, content, pin(requirements)
+        )
     if not isinstance(job, str | os.PathLike):
         raise BitdewError(f"a job is a Job(map=...) or the path of a job file, not {job!r}")
     path = Source.at(user_path(job)).path
     if path.is_dir():
         raise BitdewError(f"{job} is a folder; the job file comes first, then the inputs")
     path = path.resolve()
-    with _as_in_a_task(path.parent, named, params) as dynamic:
-        loaded = load_job_file(path, os.fspath(job))
+    libraries, load = pin(requirements, path), partial(_load, path, os.fspath(job), named, params)
+    loaded, dynamic = libraries.load(load, os.fspath(job)) if libraries else load()
     name = printable(path.name)
-    modules = _own_modules({*_imports(path), *dynamic}, [str(path.parent)]) | {name: path}
-    return Parcel(loaded, name, modules, side_files, None)
+    modules = own_modules({*_imports(path), *dynamic}, [str(path.parent)]) | {name: path}
+    return Parcel(loaded, name, modules, others, None, libraries)
+
+
+def pin(requirements: Iterable[str], job_file: Path | None = None) -> "Libraries | None":
+    """Resolves these and the file's header, if there is any. Without a file, it is for a pickle."""
+    if not requirements and not (job_file and _MAY_HAVE_HEADER.search(job_file.read_bytes())):
+        return None
+    from bitdew.client.libraries import Libraries
+
+    return Libraries(requirements or (), job_file)
+
+
+def _load(path: Path, shown: str, named: Files, params: dict[str, Any]) -> tuple[Job, set[str]]:
+    with _as_in_a_task(path.parent, named, params) as dynamic:
+        return load_job_file(path, shown), dynamic
 
 
 def _by_name(paths: Iterable[Path]) -> Files:
@@ -94,7 +127,7 @@ def _everything_in(folder: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _as_in_a_task(folder: Path, side_files: Files, params: dict[str, Any]) -> Iterator[set[str]]:
+def _as_in_a_task(folder: Path, named: Files, params: dict[str, Any]) -> Iterator[set[str]]:
     """Let a job file see at import what it will see on a host, and leave no trace of it.
 
     The set is filled afterwards, with the modules that were imported from its folder.
@@ -105,7 +138,7 @@ def _as_in_a_task(folder: Path, side_files: Files, params: dict[str, Any]) -> It
         stack.callback(setattr, task, "params", task.params)
         task.params = params
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for name, path in side_files.items():
+        for name, path in named.items():
             (work / name).symlink_to(path, path.is_dir())
         stack.enter_context(contextlib.chdir(work))
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
@@ -123,7 +156,8 @@ def _as_in_a_task(folder: Path, side_files: Files, params: dict[str, Any]) -> It
                     del sys.modules[name]
 
 
-def _pickle(job: Job) -> tuple[bytes, set[str]]:
+def pickled(sent: Any) -> tuple[bytes, set[str]]:
+    """With the names of the modules that it refers to."""
     import cloudpickle
 
     imported: set[str] = set()
@@ -144,7 +178,7 @@ def _pickle(job: Job) -> tuple[bytes, set[str]]:
 
     buffer = io.BytesIO()
     try:
-        Pickler(buffer).dump(job)
+        Pickler(buffer).dump(sent)
     except Exception as error:
         raise BitdewError(
             f"the job's functions cannot be sent to other machines: {error}"
@@ -201,7 +235,7 @@ def _sources(name: str, search: list[str]) -> Files:
     }
 
 
-def _own_modules(imported: set[str], search: list[str]) -> Files:
+def own_modules(imported: set[str], search: list[str]) -> Files:
     """Only what the job imports travels: the other files beside it are not for strangers."""
     modules: Files = {}
     pending, seen = list(imported), {"", "__main__", *_OUR_PACKAGES}

@@ -12,6 +12,7 @@ LENGTH_BYTES = 4
 OUTPUT_FILE = "output"
 LOG_FILE = "log"
 SUSPECT_FILE = "suspect"
+WORK_FOLDER = "work"
 CHECKPOINT_FOLDER = "scratch/checkpoint"
 GO_ON = bytes(LENGTH_BYTES)  # the reply to a checkpoint
 
@@ -25,6 +26,7 @@ class Order(Struct, array_like=True):
     careful: bool = False  # note each record before it is mapped
     crashers: dict[int, str] = {}  # the records to skip, by position, and why
     compare: tuple[list[Span], list[Span]] | None = None  # two outputs, instead of running
+    shared: dict[str, str] = {}  # with `job`: the side files to link to, which it leaves out
 
 
 class Answer(Struct, array_like=True):

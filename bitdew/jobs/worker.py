@@ -43,7 +43,7 @@ class Worker:
         self._announce = announce
         self._home = home
         self._code = home / "code"
-        self._work = home / "work"
+        self._work = home / orders.WORK_FOLDER
         self._scratch = home / "scratch"
         self._loaded: tuple[Job, JobSpec] | None = None
         for folder in self._code, self._work, self._scratch:
@@ -53,7 +53,8 @@ class Worker:
         try:
             os.chdir(self._work)
             if order.job:
-                self._loaded = self._load(order.job, order.spans), order.job
+                self._link(order.shared)
+                self._loaded = self.load(order.job, order.spans), order.job
             assert self._loaded
             job, spec = self._loaded
             if order.compare:
@@ -93,7 +94,12 @@ class Worker:
         seconds = time.perf_counter() - began
         return Answer(outcome, seconds, resumed=execution.resumed, output=small)
 
-    def _load(self, spec: JobSpec, spans: dict[str, Span]) -> Job:
+    def _link(self, shared: dict[str, str]) -> None:
+        for name, path in shared.items():
+            (self._work / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._work / name).symlink_to(path)
+
+    def load(self, spec: JobSpec, spans: dict[str, Span]) -> Job:
         code = spec.code
         for bundle, folder in (code.modules, self._code), (code.side_files, self._work):
             with open_spans(*(spans[chunk.id] for chunk in bundle.chunks)) as stream:

@@ -8,9 +8,9 @@ import zipfile
 from importlib import metadata, util
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
+from bitdew.environments.installed import dependencies
 from master.burst.node import installer, watchdog
 
 _AGENT_PACKAGES = ("bitdew", "certify", "volunteer")
@@ -57,24 +57,8 @@ def libraries() -> bytes:
         for file, path in files.items():
             if path.is_file() and not file.is_absolute():
                 archive.write(path, str(file))
+        archive.write(find_uv_bin(), installer.UV)
     return packed.getvalue()
-
-
-def dependencies() -> dict[str, metadata.Distribution]:
-    """Everything that bitdew needs, directly or not, without its extras."""
-    found: dict[str, metadata.Distribution] = {}
-    queue, seen = [("bitdew", "")], set()
-    while queue:
-        if (wanted := queue.pop()) in seen:
-            continue
-        seen.add(wanted)
-        name, extra = wanted
-        found[name] = metadata.distribution(name)
-        for need in map(Requirement, found[name].requires or []):
-            if not need.marker or need.marker.evaluate({"extra": extra}):
-                queue += [(canonicalize_name(need.name), each) for each in ("", *need.extras)]
-    del found["bitdew"]
-    return dict(sorted(found.items()))
 
 
 def _archive(file: io.BytesIO) -> zipfile.ZipFile:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bitdew.environments import layout
 from volunteer.sandbox.cells import Cell
 from volunteer.sandbox.trees import Tree
 from volunteer.sandbox.view import Runtime
@@ -44,6 +45,7 @@ class Launch:
     env: dict[str, str]  # the owner's additions
     limits: Limits
     lifeline: int = LIFELINE  # the descriptor at which a warden will find it
+    environment: Path | None = None  # a built one, in place of the agent's own packages
 
 
 class Sandbox:
@@ -58,10 +60,11 @@ class Sandbox:
         return Tree(self._command(launch), self._environment(launch), launch.cell.home, niceness)
 
     def _command(self, launch: Launch) -> list[str]:
-        return [str(self.runtime.python), "-P", *launch.arguments]
+        python = layout.python(launch.environment) if launch.environment else self.runtime.python
+        return [str(python), "-P", *launch.arguments]
 
     def _environment(self, launch: Launch) -> dict[str, str]:
-        return {
+        usual = {
             **starting_environment(),
             **_FIXED_ENVIRONMENT,
             "PATH": os.pathsep.join([str(self.runtime.python.parent), os.defpath]),
@@ -71,6 +74,9 @@ class Sandbox:
             **dict.fromkeys(_WINDOWS_HOMES, str(launch.cell.home)),
             **launch.env,
         }
+        if launch.environment:
+            return layout.variables(launch.environment, self.runtime.imports, usual)
+        return usual
 
 
 def starting_environment() -> dict[str, str]:

@@ -1,7 +1,8 @@
 """The folder of one task process, and every way in which data enters or leaves it.
 
 root     the agent's alone
-inputs   the task may read it: hard links to the present task's data in the store
+inputs   the task may read it: hard links to the present task's data in the store,
+         and to its job's large side files
 home     the task's own, where nothing is what its name says until that is checked
 """
 
@@ -12,14 +13,15 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from io import FileIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 
 from bitdew import limits
+from bitdew.data.manifests import check_relative
 from bitdew.jobs import orders, suspects
 from bitdew.store.spans import Span
 from volunteer.sandbox import folders
@@ -59,6 +61,23 @@ class Cell:
             shown = self._shown[path] = f"{self.inputs}{os.sep}{len(self._shown)}"
             _share(path, shown)
         return [Span(self._shown[span.path], span.start, span.length) for span in spans]
+
+    def share(self, files: dict[str, Path], neighbours: Iterable[str]) -> dict[str, str]:
+        """Paths at which the task can read these side files, for as long as it lives.
+
+        A program that follows a link to one of them finds the other side files beside it.
+        """
+        top = self.inputs / "side"
+        for name, path in files.items():
+            check_relative(name)
+            (top / name).parent.mkdir(parents=True, exist_ok=True)
+            _share(str(path), str(top / name))
+        parents = {str(parent) for name in files for parent in PurePosixPath(name).parents}
+        for name in neighbours if files else ():
+            check_relative(name)
+            if str(PurePosixPath(name).parent) in parents:  # so it is below no link made here
+                (top / name).symlink_to(self.home / orders.WORK_FOLDER / name)
+        return {name: str(top / name) for name in files}
 
     def withdraw(self) -> None:
         while self._shown:

@@ -80,7 +80,8 @@ class _Posix(Sandbox):
         return {}
 
     def _readable(self, launch: Launch) -> list[str]:
-        return [*map(str, self._view.paths), str(launch.cell.inputs)]
+        paths = *self._view.paths, launch.cell.inputs, launch.environment
+        return [str(path) for path in paths if path]
 
 
 def _system_threads() -> int:

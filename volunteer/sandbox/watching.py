@@ -15,6 +15,7 @@ from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from bitdew import limits
+from bitdew.environments.cache import Cache
 from volunteer.sandbox import folders
 from volunteer.sandbox.base import MOST_THREADS, Limits
 from volunteer.sandbox.cells import Cell, reserve
@@ -124,8 +125,9 @@ def _own_memory(process: psutil.Process) -> int:
 
 
 class DiskCheck:
-    def __init__(self, folder: Path, limit: int | None) -> None:
-        self.limit = limit  # for the store and the tasks' folders together
+    def __init__(self, folder: Path, limit: int | None, cache: Cache) -> None:
+        self.limit = limit  # for the store, the cache and the tasks' folders together
+        self._cache, cache.room = cache, self._room_for_cache
         self.store_size: Callable[[], int] = lambda: 0
         self._folder = folder
         self._stored, self._stored_until = 0, 0.0
@@ -151,11 +153,19 @@ class DiskCheck:
         elif (
             (limit := self.limit)
             and used[largest] > _NEGLIGIBLE_BYTES
-            and sum(used.values()) + self._store() > limit
+            and self._overflows(sum(used.values()), limit)
         ):
             what = f"its files and the store passed the disk limit of {limit // limits.MIB} MiB"
             breaches[largest] = Exceeded(what)
         return breaches
+
+    def _overflows(self, used: int, limit: int) -> bool:
+        if used + self._store() + self._cache.size > limit:
+            self._cache.trim(extra=used)
+        return used + self._store() + self._cache.size > limit
+
+    def _room_for_cache(self) -> int | None:
+        return None if self.limit is None else self.limit - self.store_size()
 
     def _store(self) -> int:
         if time.monotonic() > self._stored_until:

@@ -57,10 +57,10 @@ class _Members(Structure):
 
 
 class Contained(Tree):
-    def __init__(self, command: list[str], launch: Launch, name: str) -> None:
+    def __init__(self, command: list[str], launch: Launch, name: str, container: str) -> None:
         allowed = launch.limits
         super().__init__(command, base.starting_environment(), launch.cell.root, allowed.niceness)
-        self._name = name
+        self._name, self._container, self._environment = name, container, launch.environment
         self._job = HANDLE(warden.check(_kernel.CreateJobObjectW(None, name)))
         flags = _ACTIVE_PROCESS | _DIE_ON_UNHANDLED_EXCEPTION | _KILL_ON_JOB_CLOSE
         flags |= _JOB_MEMORY if allowed.memory else 0
@@ -89,6 +89,9 @@ class Contained(Tree):
         _kernel.CloseHandle(job)
         with suppress(OSError):
             _profiles.DeleteAppContainerProfile(self._name)
+        if self._environment:  # or its list of who may read it would grow without end
+            with suppress(OSError):
+                _icacls(self._environment, "/remove", f"*{self._container}")
 
 
 class AppContainer(Sandbox):
@@ -115,7 +118,10 @@ class AppContainer(Sandbox):
         try:
             _grant(cell.home, container, "M")
             _grant(cell.inputs, container, "R")
-            return Contained(base.warden_command(warden.__name__, cell, plan), launch, name)
+            if launch.environment:  # to this container alone, since it may be a submitter's own
+                _grant(launch.environment, container, "RX")
+            command = base.warden_command(warden.__name__, cell, plan)
+            return Contained(command, launch, name, container)
         except OSError:
             _profiles.DeleteAppContainerProfile(name)
             raise
@@ -133,9 +139,12 @@ def _new_container(name: str) -> str:
 
 
 def _grant(path: Path, sid: str, rights: str) -> None:
+    _icacls(path, "/grant", f"*{sid}:{'(OI)(CI)' if path.is_dir() else ''}({rights})")
+
+
+def _icacls(path: Path, *arguments: str) -> None:
     program = Path(os.environ["SYSTEMROOT"], "System32", "icacls.exe")
-    entry = f"*{sid}:{'(OI)(CI)' if path.is_dir() else ''}({rights})"
-    command = [str(program), str(path), "/grant", entry, "/Q"]
+    command = [str(program), str(path), *arguments, "/Q"]
     done = subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
     if done.returncode:
-        raise OSError(0, "icacls could not grant access", str(path))
+        raise OSError(0, "icacls could not change who has access", str(path))

@@ -18,6 +18,8 @@ from typing import Any
 
 from master.burst.node.watchdog import download
 
+UV = "bin/uv"  # beside its package, where that looks for it
+
 
 def become(user: str, folder: Path) -> None:
     account = pwd.getpwnam(user)
@@ -62,6 +64,7 @@ def install(node: Any, folder: Path) -> str:
     alike = manifest["abi"] == sysconfig.get_config_var("EXT_SUFFIX")
     if alike:
         zipfile.ZipFile(io.BytesIO(download(node, "libraries"))).extractall(environment.packages)
+        (environment.packages / UV).chmod(0o755)
     # One ABI is not enough where the master's libraries need a newer libc, or its own system's.
     if not (alike and environment.works()):
         environment = Environment(folder / "env", software)

@@ -1,0 +1,1 @@
+"""A job's libraries: read from its header, resolved once, and built and cached on each host."""

@@ -64,6 +64,10 @@ class Receipt(Struct, frozen=True, array_like=True):
     def open(self, public: bytes) -> list[Claim]:
         """Raises a ValueError if the receipt is forged or malformed."""
         verify(public, Purpose.RECEIPT, self.payload, self.signature)
+        return self.claims()
+
+    def claims(self) -> list[Claim]:
+        """Of a receipt that has been checked."""
         return _claims.decode(self.payload)
 
 

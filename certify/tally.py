@@ -25,6 +25,7 @@ class Vote(Struct, frozen=True, array_like=True, gc=False):
     waived: bool = False  # the owner has a long clean record, and the sample passed it over
     platform: int = 0  # the same for hosts that should round alike
     seconds: float = 0.0
+    origin: bytes = b""  # if it was cast in an earlier job: on which task
 
     @property
     def accepted(self) -> set[Hashable]:

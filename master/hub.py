@@ -39,6 +39,7 @@ from master.core.scheduler import Scheduler
 from master.datasets import Datasets
 from master.introductions import Introductions
 from master.jobs import Jobs
+from master.memos import Memos
 from master.owners import Owners
 from master.settings import Settings
 from master.timeline.keeping import Timelines
@@ -76,9 +77,10 @@ class Hub:
         self.reputations = self.scheduler.reputations
         self.owners = Owners(self)
         self.sessions: dict[str, Session] = {}
-        self.durable = not settings.temporary
+        self.durable = settings.durable
         self.renting = Renting(self, settings.burst)
         self.timelines = Timelines(self)
+        self.memos = Memos(self)
         self.jobs = Jobs(self, identity)
         self.datasets = Datasets(self)
         self.audits = Audits(self)
@@ -99,6 +101,7 @@ class Hub:
 
     def tick(self) -> None:
         self.placement.tick(self.now())
+        self.scheduler.leftovers.tick(self.now())
         self.timelines.tick()
         self.poke()
 

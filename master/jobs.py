@@ -55,6 +55,10 @@ class Jobs:
         hub.check_uploaded(chunks, submitter)
         named = hub.datasets.of(submitter)
         private = any(named[name].attributes.private for name in submission.names if name in named)
+        for job in submission.after:
+            if not (earlier := self.status(job)) or earlier.submitter != submitter:
+                raise BitdewError(f"job {job} is not yours, so its output cannot be your input")
+            private = private or earlier.certify == Certify.TRUSTED
         if private or any(hub.datasets.is_private(c, submitter) for c in submission.input_chunks):
             spec = structs.replace(spec, certify=Certify.TRUSTED)
             submission = structs.replace(submission, spec=spec)
@@ -62,7 +66,7 @@ class Jobs:
         record.goal = hub.renting.renter.goal_for(submission.goal, submitter)
         with hub.journal.at_once():
             hub.journal.add_job(record, submission)
-        self._start(submission, record)
+        self._start(submission, record, fresh=True)
         if record.goal:
             hub.act()
             hub.renting.turn()  # so that the answer says what is known of the goal
@@ -72,6 +76,7 @@ class Jobs:
 
     def restore(self) -> None:
         hub, unsynced = self._hub, set()
+        hub.memos.restore()
         for status in hub.journal.statuses():
             if status.state is JobState.DONE:
                 output = hub.journal.output(status.id)
@@ -90,6 +95,15 @@ class Jobs:
             except items.CorruptError:
                 hub.store.remove(data_id)
         hub.act()
+
+    def clear_away(self) -> None:
+        """Of an earlier private grid's jobs, only what they leave for reuse is wanted."""
+        remembered = self._hub.memos.jobs()
+        for status in self._hub.journal.statuses():
+            if status.state is JobState.RUNNING:
+                self.cancel(status.id)
+            elif status.id not in remembered:
+                self.forget(status.id)
 
     def signed(self, job: str) -> OpenJob:
         return self._signed[job]
@@ -132,6 +146,7 @@ class Jobs:
         with self._hub.journal.at_once():
             self._hub.journal.forget_job(job)
         self._hub.placement.drop(output_key(job))
+        self._hub.memos.let_go(job)
         self._hub.poke()
 
     def note_progress(self) -> None:
@@ -157,6 +172,7 @@ class Jobs:
         while True:
             try:
                 await hub.sync(finish.output.chunks if finish.output else ())
+                await hub.memos.close(status.id, finish.reckoning.memos)
                 hub.journal.update_job(status, finish.output)
                 hub.journal.close_votes(status.id, finish.reckoning.votes if finish.output else [])
                 hub.owners.enter(status.id, finish.reckoning)
@@ -174,10 +190,11 @@ class Jobs:
         for waiter in self._waiting.pop(status.id, []):
             waiter.callback(None)
 
-    def _start(self, submission: Submission, record: JobStatus) -> None:
+    def _start(self, submission: Submission, record: JobStatus, *, fresh: bool = False) -> None:
         spec = msgpack.encode(submission.spec)
         self._signed[record.id] = OpenJob(spec, self._identity.sign(Purpose.JOB, spec))
-        job = self._hub.scheduler.submit(submission, record, self._hub.now())
+        memory = self._hub.memos.open(submission, fresh=fresh) if submission.reuse else None
+        job = self._hub.scheduler.submit(submission, record, self._hub.now(), memory)
         self._hub.timelines.begin(job)
         self._hub.renting.aim(job)
 
@@ -186,6 +203,11 @@ def _check_shape(submission: Submission) -> None:
     spec = submission.spec
     if spec.plan.maps != len(submission.splits) or (submission.sample and not spec.plan.partitions):
         raise BitdewError("the job's plan does not fit its input")
+    levels = zip(spec.plan.groups, spec.plan.widths(), strict=False)
+    if any(sum(level) != below for level, below in levels) or (
+        spec.plan.groups and not spec.plan.partitions
+    ):
+        raise BitdewError("the job's folds do not fit its maps")
     if not spec.name.isprintable():
         raise BitdewError("a job's name must be printable")
     for part in spec, submission.sample, *submission.splits:

@@ -73,7 +73,7 @@ class Master:
         self._tls = tls.Server(self._secrets.certificate)
         self._identity = Identity(self._secrets.seed)
         self._store = Store(settings.home / "store")
-        self._db = open_catalog(settings.home / "catalog.db", durable=not settings.temporary)
+        self._db = open_catalog(settings.home / "catalog.db", durable=settings.durable)
         self._members = Members(self._db)
         self._local: dict[bytes, Member] = {}
 
@@ -86,6 +86,8 @@ class Master:
         hub.datasets.restore()
         hub.renting.restore()
         hub.jobs.restore()
+        if settings.keep:
+            hub.jobs.clear_away()
         hub.renting.connect(near, public, self._tls.pin, settings.home)
         for agent in self._agents:
             self._attach(agent, near)
@@ -118,7 +120,7 @@ class Master:
             self._tls.pin,
             self._secrets.operator_token,
             str(self._store.root),
-            settings.temporary,
+            not settings.durable,
         )
         if settings.temporary:
             print(msgspec.json.encode(login).decode(), flush=True)

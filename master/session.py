@@ -132,6 +132,7 @@ class Session(Link):
                 self._inventory = None
                 placement.room_reported(host, message.free)
                 placement.keep_within(host.name, message.quota)
+                hub.scheduler.leftovers.make_room(host)
             case m.Lack():
                 for data_id in message.ids:
                     placement.failed(host.name, data_id, hub.now())

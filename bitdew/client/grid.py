@@ -1,40 +1,28 @@
 """The Python interface to a grid."""
 
-import os
-import tempfile
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from numbers import Real
-from pathlib import Path
 from typing import Any, Self
 
 from msgspec import structs
 
 from bitdew import limits
-from bitdew.client import homes, inputs, planning, sampling, shipping, stored_inputs
+from bitdew.client import drafting, homes, sampling
+from bitdew.client.drafting import Input, PathLike
 from bitdew.client.goals import Duration, read_goal
 from bitdew.client.handles import Handle
 from bitdew.client.local import LocalMaster
-from bitdew.client.packing import Keep
 from bitdew.client.results import Result
-from bitdew.client.splitting import Chunking, Cut, Splitter, split_range
 from bitdew.client.storage import Storage
 from bitdew.client.transport import Transport
-from bitdew.data.manifests import SCHEME, dataset_name
 from bitdew.errors import BitdewError
-from bitdew.jobs import codec
 from bitdew.jobs.goals import Goal
 from bitdew.jobs.job import Job, check_whole
-from bitdew.jobs.spec import Certify, JobSpec, Submission
-from bitdew.wire.api import HostStatus, JobStatus, OwnerStatus, PoolStatus
+from bitdew.jobs.spec import Certify
+from bitdew.wire.api import HostStatus, JobStatus, OwnerStatus
 from bitdew.wire.renting import Forecast, PlanRequest, Rentals, Sketch
 from certify.tally import MAX_QUORUM
-
-_RENTED_SLOTS_TO_CUT_FOR = 256
-
-PathLike = str | os.PathLike[str]
-Input = PathLike | range | Iterable[PathLike]
 
 
 class Grid(Storage):
@@ -44,14 +32,22 @@ class Grid(Storage):
         self._local = _local
         self._transport = None if _local else Transport(homes.current_login())
         self._closed = False
+        self.local_env = _local.env if _local else None
         self.results: weakref.WeakSet[Result] = weakref.WeakSet()
 
     @classmethod
     def local(
-        cls, slots: int | None = None, volunteers: int = 0, env: Mapping[str, str] | None = None
+        cls,
+        slots: int | None = None,
+        volunteers: int = 0,
+        env: Mapping[str, str] | None = None,
+        keep: PathLike | None = None,
     ) -> Self:
-        """Start a master and agents on this machine, reachable from it alone."""
-        return cls(LocalMaster(slots, volunteers, dict(env or {})))
+        """Start a master and agents on this machine, reachable from it alone.
+
+        What `reuse` needs stays in the folder `keep`, for the next grid that is given it.
+        """
+        return cls(LocalMaster(slots, volunteers, dict(env or {}), keep))
 
     def __enter__(self) -> Self:
         return self
@@ -110,6 +106,7 @@ class Grid(Storage):
         quorum: int = 2,
         replica: int = 0,
         task_timeout: float | None = None,
+        reuse: bool = False,
         deadline: Duration | None = None,
         fastest: bool = False,
         max_cost: float | None = None,
@@ -118,7 +115,8 @@ class Grid(Storage):
         """Upload a job and its input, and return without waiting for it to run."""
         goal = read_goal(deadline, fastest, max_cost, task_time)
         with self.transport.uploading() as upload:
-            submission = self._draft(
+            submission = drafting.draft(
+                self,
                 upload.keep,
                 job,
                 data,
@@ -130,6 +128,7 @@ class Grid(Storage):
                 quorum=quorum,
                 replica=replica,
                 task_timeout=task_timeout,
+                reuse=reuse,
                 may_rent=goal.hurried,
             )
         submission = structs.replace(submission, goal=None if goal == Goal() else goal)
@@ -154,11 +153,11 @@ class Grid(Storage):
         Without `task_time`, the job's first map is run on this machine, to time it.
         """
         goal = read_goal(deadline, fastest, max_cost, task_time)
-        seconds, mode = goal.task_seconds, _check_certify(certify)
+        seconds, mode = goal.task_seconds, drafting.check_certify(certify)
         if job is not None:
             head = sampling.Head()
-            draft = self._draft(
-                head.keep, job, data, certify=certify, quorum=quorum, may_rent=True, **options
+            draft = drafting.draft(
+                self, head.keep, job, data, certify=certify, quorum=quorum, may_rent=True, **options
             )
             tasks, mode = len(draft.splits), draft.spec.certify
             if seconds is None:
@@ -177,63 +176,6 @@ class Grid(Storage):
     def nodes(self) -> Rentals:
         return self.api.call("GET", "/nodes", Rentals)
 
-    def _draft(
-        self,
-        keep: Keep,
-        job: Job | PathLike,
-        data: tuple[Input, ...],
-        *,
-        certify: str,
-        quorum: int,
-        may_rent: bool,
-        files: PathLike | Iterable[PathLike] = (),
-        params: Mapping[str, Any] | None = None,
-        chunk_size: int | None = None,
-        chunk_records: int | None = None,
-        replica: int = 0,
-        task_timeout: float | None = None,
-    ) -> Submission:
-        chunk_size = check_whole("chunk_size", chunk_size, 1, 1 << 40)
-        chunk_records = check_whole("chunk_records", chunk_records, 1, 1 << 56)
-        quorum = check_whole(
-            "quorum", quorum, 2 if certify in ("vote", "adaptive") else 1, MAX_QUORUM
-        )
-        replica = check_whole("replica", replica, 0, 1000)
-        task_timeout = _check_timeout(task_timeout)
-        _check_certify(certify)
-        packed_params = codec.encode([dict(params or {})])
-        parcel = shipping.prepare(job, _paths([files]), codec.decode(packed_params)[0])
-        numbers = data[0] if len(data) == 1 and isinstance(data[0], range) else None
-        if not data:
-            raise BitdewError("a job needs input: files, folders, globs or a range")
-        paths = _paths(data) if numbers is None else []
-        names = tuple(filter(None, map(_stored_name, paths)))
-        if any(self.stat(name).attributes.private for name in names):
-            certify = Certify.TRUSTED
-
-        pool = self.api.call("GET", "/pool", PoolStatus)
-        slots = pool.trusted_slots if certify == Certify.TRUSTED else pool.slots
-        slots += min(pool.rentable_slots, _RENTED_SLOTS_TO_CUT_FOR) * may_rent
-        chunking = Chunking(chunk_size, chunk_records, slots)
-        code = parcel.pack(keep)
-        if numbers is None:
-            cut = self._cut(parcel.job, paths, chunking, keep)
-        else:
-            cut = split_range(numbers, parcel.job, chunking)
-        spec = JobSpec(
-            name=parcel.name[:200],
-            code=code,
-            params=packed_params,
-            plan=planning.make_plan(parcel.job, len(cut.splits), cut.size, slots),
-            certify=Certify(certify),
-            quorum=quorum,
-            replica=replica,
-            skip_bad=parcel.job.skip_bad,
-            task_timeout=task_timeout,
-        )
-        sample = cut.sample if spec.plan.partitions > 1 else None
-        return Submission(spec, tuple(cut.splits), sample, names)
-
     def job(self, job_id: str) -> Handle:
         """A handle on a job that was submitted earlier."""
         return Handle(self, job_id)
@@ -246,48 +188,3 @@ class Grid(Storage):
 
     def owners(self) -> list[OwnerStatus]:
         return self.api.call("GET", "/owners", list[OwnerStatus])
-
-    def _cut(self, job: Job, paths: list[PathLike], chunking: Chunking, keep: Keep) -> Cut:
-        names = list(map(_stored_name, paths))
-        manifests = {name: self.manifest(name) for name in names if name}
-        stored = [(name, manifests[name]) for name in names if name]
-        if len(stored) == len(paths) and stored_inputs.suits(job, stored, chunking):
-            return stored_inputs.cut(job, stored, chunking.slots, self.transport, keep)
-        with tempfile.TemporaryDirectory(prefix="bitdew-") as scratch:
-            sources = []
-            for number, (path, name) in enumerate(zip(paths, names, strict=True)):
-                if name:
-                    folder = Path(scratch, str(number))
-                    sources += stored_inputs.download(self.transport, name, manifests[name], folder)
-                else:
-                    sources += inputs.expand([path])
-            return Splitter(job, sources, chunking, keep).run()
-
-
-def _check_certify(certify: str) -> Certify:
-    if certify not in list(Certify):
-        raise BitdewError(f"certify={certify!r} is not one of {', '.join(Certify)}")
-    return Certify(certify)
-
-
-def _check_timeout(seconds: Any) -> float | None:
-    if seconds is None:
-        return None
-    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) <= 1e9:
-        raise BitdewError(f"task_timeout must be a positive number of seconds, not {seconds!r}")
-    return float(seconds)
-
-
-def _stored_name(path: PathLike) -> str | None:
-    return dataset_name(path) if isinstance(path, str) and path.startswith(SCHEME) else None
-
-
-def _paths(given: Iterable[Any]) -> list[PathLike]:
-    paths: list[Any] = []
-    for each in given:
-        several = isinstance(each, Iterable) and not isinstance(each, str | bytes | range)
-        paths.extend(each if several else [each])
-    for path in paths:
-        if not isinstance(path, str | os.PathLike):
-            raise BitdewError(f"inputs are paths, or a single range; not {path!r}")
-    return paths

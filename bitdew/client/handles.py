@@ -58,15 +58,19 @@ class Handle:
 
     def result(self, timeout: float | None = None, *, progress: bool = False) -> Result:
         """Wait for the output. Raises JobFailed if there will be none."""
+        result = Result(self._grid.transport, *self.outcome(timeout, progress=progress), self._grid)
+        self._grid.results.add(result)
+        return result
+
+    def outcome(
+        self, timeout: float | None = None, *, progress: bool = False
+    ) -> tuple[JobStatus, DataCollection]:
         status = self.wait(timeout, progress=progress)
         if status.state is JobState.CANCELLED:
             raise JobFailed(f"job {status.id} was cancelled")
         if status.state is JobState.FAILED:
             raise JobFailed(f"job {status.id} failed: {status.error}")
-        output = self._grid.api.call("GET", f"{self._path}/output", DataCollection)
-        result = Result(self._grid.transport, status, output, self._grid)
-        self._grid.results.add(result)
-        return result
+        return status, self._grid.api.call("GET", f"{self._path}/output", DataCollection)
 
     def outlook(self, patience: float = 0.0) -> Outlook | None:
         """What will become of its goal. Waits so many seconds for its first tasks to be timed."""

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import weakref
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bitdew import limits
@@ -22,14 +23,26 @@ _NICENESS = "10"  # its user is waiting, so tasks give way to little but their a
 
 
 class LocalMaster:
-    def __init__(self, slots: int | None, volunteers: int, env: dict[str, str]) -> None:
+    def __init__(
+        self,
+        slots: int | None,
+        volunteers: int,
+        env: dict[str, str],
+        keep: "str | os.PathLike[str] | None" = None,
+    ) -> None:
         check_whole("slots", slots, 0 if volunteers else 1, limits.SLOTS_PER_HOST)
         check_whole("volunteers", volunteers, 0, _MAX_VOLUNTEERS)
         if slots is None:
             slots = 1 if volunteers else os.cpu_count() or 1
-        home = tempfile.mkdtemp(prefix="bitdew-")
+        self.env = env
+        home = (
+            str(Path(keep, "grid").expanduser().absolute())
+            if keep
+            else tempfile.mkdtemp(prefix="bitdew-")
+        )
         options = [f"--slots={slots}", f"--volunteers={volunteers}", "--listen=127.0.0.1:0"]
         options += (f"--env={name}={value}" for name, value in env.items())
+        options += ["--keep"] if keep else []
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "master", "serve", f"--temporary={home}", *options],
             env={"BITDEW_TASK_NICENESS": _NICENESS, "BITDEW_PRIVATE_GRID": "1", **os.environ},
@@ -37,7 +50,9 @@ class LocalMaster:
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the user's program to handle
         )
-        self.stop = weakref.finalize(self, _stop, self._process, home, os.getpid())
+        self.stop = weakref.finalize(
+            self, _stop, self._process, None if keep else home, os.getpid()
+        )
 
     @property
     def alive(self) -> bool:
@@ -57,7 +72,7 @@ class LocalMaster:
         return msgspec.json.decode(line, type=Login)
 
 
-def _stop(process: "subprocess.Popen[bytes]", home: str, owner: int) -> None:
+def _stop(process: "subprocess.Popen[bytes]", home: str | None, owner: int) -> None:
     if os.getpid() != owner:
         return
     try:
@@ -66,4 +81,5 @@ def _stop(process: "subprocess.Popen[bytes]", home: str, owner: int) -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.communicate()
-    shutil.rmtree(home, ignore_errors=True)
+    if home:
+        shutil.rmtree(home, ignore_errors=True)

@@ -15,7 +15,7 @@ from bitdew.jobs import tables
 from bitdew.jobs.cutting import Cutter, count_lines
 from bitdew.jobs.job import Job
 from bitdew.jobs.records import decode
-from bitdew.jobs.spec import CsvLayout, Split
+from bitdew.jobs.spec import CsvLayout, Grain, Split
 
 _TAKE_BYTES = 512 * limits.KIB
 _SAMPLE_SHARE = 50  # the sample is mapped twice, and before any other map can start
@@ -35,6 +35,7 @@ class Cut(NamedTuple):
     splits: list[Split]
     sample: Split | None
     size: int
+    grain: Grain | None = None
 
 
 def _check_count(count: int) -> None:
@@ -42,12 +43,17 @@ def _check_count(count: int) -> None:
         raise BitdewError(f"the input makes more than {limits.MAPS:,} chunks: use larger ones")
 
 
-def split_range(numbers: range, job: Job, chunking: Chunking) -> Cut:
+def range_grain(numbers: range, chunking: Chunking) -> Grain:
     if max(abs(numbers.start), abs(numbers.stop), abs(numbers.step)) >= 1 << 56:
         raise BitdewError("a range must stay within 56 bits")
     count = len(numbers)
     maps = planning.wanted_maps(0, max(chunking.slots, min(count >> 22, 256)))
-    starts = range(0, count, chunking.records or max(1, math.ceil(count / maps)))
+    return Grain(1, chunking.records or max(1, math.ceil(count / maps)))
+
+
+def split_range(numbers: range, job: Job, grain: Grain) -> Cut:
+    count = len(numbers)
+    starts = range(0, count, grain.records)
     _check_count(len(starts))
 
     def split(part: range) -> Split:
@@ -56,7 +62,7 @@ def split_range(numbers: range, job: Job, chunking: Chunking) -> Cut:
     stride = max(_SAMPLE_SHARE + 3, count // _SAMPLE_RECORDS | 1)  # odd, to dodge regular patterns
     sample = split(numbers[::stride]) if job.sort else None
     splits = [split(numbers[start : start + starts.step]) for start in starts]
-    return Cut(splits or [Split()], sample, 16 * count)
+    return Cut(splits or [Split()], sample, 16 * count, grain)
 
 
 class _Sample:
@@ -105,26 +111,34 @@ class Splitter:
             planning.wanted_maps(0, chunking.slots) if whole_files else 0,
         )
         self._target = chunking.size or max(1, math.ceil(expected / self._maps))
+        self.grain = Grain(self._target, max(1, math.ceil(len(sources) / self._maps)))
         self._sample = _Sample(expected) if job.sort else None
 
     def run(self) -> Cut:
-        for number, source in enumerate(self._sources):
-            if self._job.read == "files":
-                self._add_file(number, source)
-            else:
-                self._add_records(source)
+        self._cut_all()
         if self._packer.pieces or not self._splits:
             self._end_split()
         if not self._sample:
-            return Cut(self._splits, None, self._size)
+            return Cut(self._splits, None, self._size, self.grain)
         for content, name, line, layout in self._sample.pieces:
             self._sampler.write(content)
             self._sampler.end_piece(name, line, layout)
-        return Cut(self._splits, self._sampler.finish(), self._size)
+        return Cut(self._splits, self._sampler.finish(), self._size, self.grain)
+
+    def _cut_all(self) -> None:
+        for number, source in enumerate(self._sources):
+            self._add(number, source)
+
+    def _add(self, number: int, source: Source) -> None:
+        if self._job.read == "files":
+            self._add_file(number, source)
+        else:
+            self._add_records(source)
 
     def _full(self) -> bool:
         size, records, _ = self._chunking
-        if records and self._records >= records:
+        most = records or (self.grain.records if self._job.read == "files" and not size else 0)
+        if most and self._records >= most:
             return True
         if len(self._packer.pieces) >= limits.PIECES_PER_SPLIT:
             return True
@@ -146,9 +160,7 @@ class Splitter:
         stride = max(_SAMPLE_SHARE, len(self._sources) // 200)
         if self._sample and number % stride == 0:
             self._sampler.add_file(source, source.name)
-        share = math.ceil(len(self._sources) / self._maps)
-        automatic = not self._chunking.size and not self._chunking.records
-        if self._full() or (automatic and self._records >= share):
+        if self._full():
             self._end_split()
 
     def _add_records(self, source: Source) -> None:
@@ -158,30 +170,40 @@ class Splitter:
             if cutter.peek(3) == codecs.BOM_UTF8:
                 cutter.skip(3)
             layout, line = self._read_header(cutter, source)
-            first_line, open_piece = line, False
-            while content := cutter.take(self._next_take()):
-                if self._sample:
-                    self._sample.offer(self._size, content, source, line, layout)
-                self._packer.write(content)
-                self._size += len(content)
-                self._records += 1
-                line, open_piece = line + count_lines(content), True
-                if self._full():
-                    self._packer.end_piece(source.name, first_line, layout)
-                    self._end_split()
-                    first_line, open_piece = line, False
-            if open_piece:
+            self._add_lines(cutter, source, line, layout)
+
+    def _add_lines(
+        self, cutter: Cutter, source: Source, line: int, layout: CsvLayout | None
+    ) -> None:
+        first_line, open_piece = line, False
+        while content := cutter.take(self._next_take()):
+            line, open_piece = self._write(content, source, line, layout), True
+            if self._full():
                 self._packer.end_piece(source.name, first_line, layout)
-                if self._full():
-                    self._end_split()
+                self._end_split()
+                first_line, open_piece = line, False
+        if open_piece:
+            self._packer.end_piece(source.name, first_line, layout)
+            if self._full():
+                self._end_split()
+
+    def _write(self, content: bytes, source: Source, line: int, layout: CsvLayout | None) -> int:
+        """Returns the number of the next line."""
+        if self._sample:
+            self._sample.offer(self._size, content, source, line, layout)
+        self._packer.write(content)
+        self._size += len(content)
+        self._records += 1
+        return line + count_lines(content)
 
     def _next_take(self) -> int:
         if self._chunking.records:
             return 1
-        room = min(_TAKE_BYTES, self._target - self._packer.size)
-        if not self._sample:
-            return room
-        return min(room, self._sample.next_take(self._size))
+        return self._step(self._target - self._packer.size)
+
+    def _step(self, room: int) -> int:
+        room = min(_TAKE_BYTES, room)
+        return min(room, self._sample.next_take(self._size)) if self._sample else room
 
     def _read_header(self, cutter: Cutter, source: Source) -> tuple[CsvLayout | None, int]:
         """Consume a table's header. Returns its layout, and the number of the next line."""

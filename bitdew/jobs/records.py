@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from bitdew import limits
 from bitdew.errors import BitdewError
-from bitdew.jobs import bundles, tables
+from bitdew.jobs import blocks, bundles, tables
 from bitdew.jobs.context import task
 from bitdew.jobs.cutting import Cutter, count_lines
 from bitdew.jobs.failures import BadRecord
@@ -82,6 +82,8 @@ class Records:
         records, lines = self._batch
         if task.source is None:
             return f"record {records[self._index()]}"
+        if self._split.share:
+            return f"the key {brief(records[self._index()][0])} of {task.source}"
         return f"{task.source}, line {lines[self._index()]}" if lines else task.source
 
     def describe(self) -> str:
@@ -111,6 +113,9 @@ class Records:
     def _batches(self) -> Iterator[Batch]:
         if self._split.numbers:
             yield range(*self._split.numbers), None
+        if self._split.share:
+            yield from self._pair_batches(*self._split.share)
+            return
         for piece in self._split.pieces:
             task.source = piece.source
             if self._read == "files":
@@ -122,6 +127,20 @@ class Records:
                 yield [_text(self._stream.read(piece.length), piece, piece.line)], [piece.line]
             else:
                 yield from self._line_batches(piece)
+
+    def _pair_batches(self, share: int, shares: int) -> Iterator[Batch]:
+        """Each pair lies at a place in its part, and each share is a stretch of places."""
+        found = blocks.scan_stream(self._stream)
+        for piece in self._split.pieces:
+            task.source, place = piece.source, 0
+            start, stop = (piece.length * n // shares for n in (share, share + 1))
+            while place < stop:
+                block = next(found)
+                count, size = len(block.keys), block.size + blocks.HEADER_BYTES
+                first, end = (max(0, -((place - at) * count // size)) for at in (start, stop))
+                pairs = list(zip(block.keys, block.read_values(), strict=True))
+                yield pairs[first : end : self._split.stride], None
+                place += size
 
     def _line_batches(self, piece: Piece) -> Iterator[Batch]:
         cutter, line = Cutter(self._stream, piece.source, piece.length), piece.line

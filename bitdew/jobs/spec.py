@@ -1,10 +1,12 @@
 """A submitted job and its tasks, as the client, the master and the agents all see them."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from blake3 import blake3
 from msgspec import Meta, Struct, msgpack
+from msgspec.structs import replace
 
 from bitdew import limits
 from bitdew.data.names import DataChunk
@@ -49,11 +51,25 @@ class Split(Struct, frozen=True, array_like=True):
     pieces: tuple[Piece, ...] = ()
     layouts: tuple[CsvLayout, ...] = ()
     numbers: tuple[int, int, int] | None = None
+    share: tuple[int, int] | None = None  # for an earlier job's pairs: which part, of how many
+    stride: Annotated[int, Meta(ge=1)] = 1  # of those pairs, one in so many is read
+    inline: bytes = b""  # an executor's calls, which refer to the pieces
 
     def __str__(self) -> str:
         if self.numbers and (numbers := range(*self.numbers)):
             return f"records {numbers[0]} to {numbers[-1]}"
+        if self.share:
+            return f"pairs of {self.pieces[0].source}"
         return ", ".join(f"{piece.source} from line {piece.line}" for piece in self.pieces[:3])
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        return tuple(piece.line for piece in self.pieces)
+
+    def at_lines(self, lines: Iterable[int]) -> "Split":
+        """The same records, as if they stood elsewhere in their files."""
+        moved = (replace(piece, line=n) for piece, n in zip(self.pieces, lines, strict=False))
+        return replace(self, pieces=tuple(moved))
 
 
 class Plan(Struct, frozen=True):
@@ -62,10 +78,12 @@ class Plan(Struct, frozen=True):
     maps: Annotated[int, Meta(ge=1, le=limits.MAPS)]
     partitions: Annotated[int, Meta(ge=0, le=limits.PARTITIONS)] = 0  # 0: no shuffle
     fan_in: Annotated[int, Meta(ge=2, le=limits.FAN_IN)] = 2
+    groups: tuple[tuple[Annotated[int, Meta(ge=1, le=limits.FAN_IN)], ...], ...] = ()
+    """How many inputs each fold has, level by level, if not `fan_in` throughout."""
 
     def widths(self) -> list[int]:
         """How many maps there are, and then how many folds a partition has at each level."""
-        widths = [self.maps]
+        widths = [self.maps, *map(len, self.groups)]
         while self.partitions and (len(widths) == 1 or widths[-1] > 1):
             widths.append(-(-widths[-1] // self.fan_in))
         return widths
@@ -95,13 +113,33 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     replica: Annotated[int, Meta(ge=0, le=1000)] = 0
     skip_bad: Annotated[int, Meta(ge=0)] = 0
     task_timeout: Annotated[float, Meta(gt=0)] | None = None
-    wheels: Split = (
-        Split()
-    )  # those that the hosts at submission needed; results do not depend on it
+    wheels: Split = Split()  # those that the hosts at submission needed
+    setting: bytes = b""  # a digest of the software around the job, where its client knows it
+    executor: bool = False  # its tasks come one by one, for as long as its client is connected
+
+    def recipe(self) -> bytes:
+        """A digest of all that results depend on, but for the input and the plan."""
+        terms = self.code, self.params, self.skip_bad, self.setting, self.certify is Certify.TRUSTED
+        return blake3(msgpack.encode(terms)).digest()
 
     @property
     def chunks(self) -> tuple[DataChunk, ...]:
         return self.code.modules.chunks + self.code.side_files.chunks + self.wheels.chunks
+
+
+class Grain(Struct, frozen=True):
+    """How much input makes a map. A job that reuses results keeps that of its last run."""
+
+    size: Annotated[int, Meta(ge=1)]
+    records: Annotated[int, Meta(ge=1)]
+
+
+class Precedent(Struct, frozen=True):
+    """How the last job with the same recipe was cut."""
+
+    grain: Grain
+    plan: Plan
+    sample: Split | None
 
 
 class Submission(Struct, frozen=True):
@@ -110,6 +148,8 @@ class Submission(Struct, frozen=True):
     sample: Split | None = None  # chooses the boundaries of a sort
     names: tuple[str, ...] = ()  # the named data that the input comes from
     goal: Goal | None = None
+    after: tuple[str, ...] = ()  # the jobs that it comes from
+    reuse: Grain | None = None
 
     @property
     def input_chunks(self) -> list[DataChunk]:
@@ -143,6 +183,20 @@ class TaskId(NamedTuple):
         if self.stage == MAP_STAGE:
             return f"map {self.number}"
         return f"fold {self.stage}.{self.number} of partition {self.part}"
+
+
+class Origin(Struct, frozen=True, array_like=True):
+    """The task of an earlier job on which a reused vote was cast."""
+
+    job: str
+    id: TaskId
+    lines: tuple[int, ...]
+
+    def of(self, task: "TaskSpec") -> "TaskSpec":
+        """That task, given the present one with the same input."""
+        return TaskSpec(
+            self.job, self.id, task.split and task.split.at_lines(self.lines), task.inputs
+        )
 
 
 class Checkpoint(Struct, frozen=True, array_like=True):

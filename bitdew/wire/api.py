@@ -63,6 +63,7 @@ class JobStatus(Struct, kw_only=True):
     certified: int = 0
     runs: int = 0
     backups: int = 0
+    reused: int = 0
     disputes: int = 0
     relayed_bytes: int = 0
     remaining_seconds: float | None = None

@@ -2,7 +2,7 @@
 
 from bitdew.data.names import DataCollection
 from bitdew.errors import BitdewError
-from bitdew.jobs.spec import Submission
+from bitdew.jobs.spec import Precedent, Submission
 from bitdew.wire.api import Certificate, JobState, JobStatus, LogEntry
 from master.api.web import Call, NotFound, Role, route
 from master.catalog.members import OPERATOR
@@ -19,6 +19,11 @@ class JobCalls:
     @route("POST", "/jobs", Role.SUBMITTER)
     async def submit(self, call: Call) -> JobStatus:
         return await self._jobs.submit(call.read(Submission), call.account)
+
+    @route("POST", "/precedents", Role.SUBMITTER)
+    def precedent(self, call: Call) -> Precedent | None:
+        """How the caller's last job with this recipe was cut."""
+        return self._hub.memos.precedent(call.account, call.read(bytes))
 
     @route("GET", "/jobs", Role.SUBMITTER)
     def list_jobs(self, call: Call) -> list[JobStatus]:

@@ -38,6 +38,10 @@ _MIGRATIONS = [
     );
     CREATE TABLE tallies (job TEXT PRIMARY KEY, votes BLOB NOT NULL);
     CREATE TABLE timelines (job TEXT PRIMARY KEY, history BLOB NOT NULL);
+    CREATE TABLE memos (
+        job TEXT PRIMARY KEY, submitter TEXT NOT NULL, recipe BLOB NOT NULL,
+        precedent BLOB NOT NULL, legacy BLOB NOT NULL
+    );
     CREATE TABLE reliance (
         job TEXT NOT NULL, owner TEXT NOT NULL, tasks INT NOT NULL, PRIMARY KEY (job, owner)
     ) WITHOUT ROWID;

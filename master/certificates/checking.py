@@ -15,7 +15,7 @@ from bitdew.data.names import DataChunk
 from bitdew.errors import BitdewError, printable
 from bitdew.jobs import bundles
 from bitdew.jobs.blocks import read_blocks
-from bitdew.jobs.spec import Certify, TaskId
+from bitdew.jobs.spec import Certify, Origin, TaskId
 from bitdew.store.spans import Span, hash_span, open_spans
 from certify.keys import Purpose, verify
 from certify.receipts import Claim
@@ -111,11 +111,13 @@ def recount(statement: Statement) -> None:
         raise ValueError("its tasks are not those of the plan")
     for task, votes in sorted(statement.votes, key=lambda entry: entry[0]):
         try:
-            digest = submission.task(task, [outputs[c] for c in tree.children(task)]).digest()
+            present = submission.task(task, [outputs[c] for c in tree.children(task)])
         except LookupError:
             raise ValueError(f"{task} is not in the plan, or lacks an input") from None
         tally = Tally()
         for vote in votes:
+            about = msgpack.decode(vote.origin, type=Origin).of(present) if vote.origin else present
+            digest = about.digest()
             if not any(_backs(claim, vote) for claim in claims[digest, vote.owner, vote.trusted]):
                 raise ValueError(f"no receipt backs the vote of {vote.owner} on {task}")
             tally.add(vote)

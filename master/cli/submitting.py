@@ -2,10 +2,12 @@
 
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import click
 
 from bitdew import commands
+from bitdew.client import homes
 from bitdew.commands import tell
 from bitdew.errors import BitdewError
 from master.cli import showing
@@ -57,6 +59,9 @@ _job_options = commands.together(
     showing.output_options,
     shape_options,
     goal_options,
+    click.option(
+        "--reuse", is_flag=True, help="Redo only what has changed since the last such run."
+    ),
     click.option("--replica", type=int, default=0, help="Copies of the input to send out at once."),
     click.option(
         "--task-timeout",
@@ -72,6 +77,12 @@ def job_input(inputs: tuple[str, ...], count: int | None, *targets: Path | None)
         raise BitdewError("give either input files or --range N")
     showing.check_new(*targets)
     return inputs if count is None else range(count)
+
+
+def _folder_to_keep(job_file: str) -> Path:
+    """One for each job file, so that different jobs can run at once."""
+    path = Path(job_file).resolve()
+    return homes.home() / "reuse" / f"{path.stem}-{crc32(bytes(path)):08x}"
 
 
 @click.command()
@@ -98,7 +109,8 @@ def run(
 
     if slots == 0 and (options["certify"] == "trusted" or volunteers < options["quorum"]):
         raise BitdewError("with no trusted slot and these volunteers, nothing could be certified")
-    master = LocalMaster(slots, volunteers, env)  # starts while the client is imported
+    keep = _folder_to_keep(job_file) if options["reuse"] else None
+    master = LocalMaster(slots, volunteers, env, keep)  # starts while the client is imported
     from bitdew.client.grid import Grid
 
     with Grid(master) as grid:

@@ -21,6 +21,8 @@ class Teller:
         self._reputations = reputations
         self._rng = rng
         self.counted: set[int] = set()
+        self.reused: set[Task] = set()
+        """Tasks that stand on earlier jobs' votes alone."""
 
     def receive(self, run: Run, claim: Claim, now: float) -> None:
         """A run has ended with a receipt."""
@@ -46,7 +48,7 @@ class Teller:
             self._note_agreement(task, vote)
             self._replace_lost_result(task, vote)
         job.record.spot_checks += run.spot
-        self._enter(task, vote)
+        self.enter(task, vote)
         job.checkpoints.discard(task)
         # The first receipt is the candidate, and other first runs would count for nothing.
         if not run.drawn:
@@ -64,7 +66,7 @@ class Teller:
         vote = self._vote(run, claim, 0.0)
         if run.compares and claim.outcome in run.rivals and not vote.unlike:
             self._job.record.runs -= 1
-            self._enter(run.task, vote)
+            self.enter(run.task, vote)
         elif not run.adopted:
             self._job.strike(run.host, "it compares results when it is to compute")
 
@@ -108,7 +110,7 @@ class Teller:
             task.drawn.clear()
             job.cancel(list(task.runs))
 
-    def _enter(self, task: Task, vote: Vote) -> None:
+    def enter(self, task: Task, vote: Vote) -> None:
         self._count(task, vote)
         self._job.outbox.append(RecordVote(self._job.spec.id, task.id, task.digest, vote))
 
@@ -116,10 +118,10 @@ class Teller:
         job = self._job
         if job.spec.certify is Certify.OFF and (task.winner or not vote.outcome.failed):
             for failed in [earlier for earlier in task.tally.votes if earlier.outcome.failed]:
-                for host in list(job.crew.voters.get(failed.owner, ())):
-                    job.strike(host, "it failed tasks that succeed elsewhere")
+                job.strike_owner(failed.owner)
             task.tally = Tally()
         task.tally.add(vote)
+        (self.reused.add if vote.origin else self.reused.discard)(task)
         if not vote.outcome.failed:
             job.flow.claimed(DataChunk(vote.outcome.output, vote.outcome.size))
         job.ledger.review(task)

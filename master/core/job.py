@@ -24,6 +24,7 @@ from master.core.hosts import MASTER, Host
 from master.core.instructions import Instruction, StrikeVotes
 from master.core.laggers import Laggers
 from master.core.ledger import Ledger
+from master.core.reusing import Memory, Reuser
 from master.core.review import review
 from master.core.sampling import SpotChecks
 from master.core.tasks import For, Lanes, Run, Task
@@ -47,7 +48,12 @@ class Surroundings:
 
 class RunningJob:
     def __init__(
-        self, submission: Submission, record: JobStatus, around: Surroundings, now: float
+        self,
+        submission: Submission,
+        record: JobStatus,
+        around: Surroundings,
+        now: float,
+        memory: Memory | None = None,
     ) -> None:
         self.spec = submission.spec
         self.record = record
@@ -64,9 +70,11 @@ class RunningJob:
         self.spot_checks = SpotChecks(self.ledger, around.rng)
         self.unserved: set[tuple[str, str]] = set()
         """Owners, each with a result that they claimed and did not deliver."""
-        self.uploaded = {chunk.id for chunk in submission.chunks}
+        self.given = submission.chunks
+        self.uploaded = {chunk.id for chunk in self.given}
         self.names = submission.names
         self.teller = Teller(self, around.reputations, around.rng)
+        self.reuser = Reuser(self, submission, memory) if memory else None
         self.last_served = 0
         self.failure: str | None = None
         self.awaits_hosts = False
@@ -117,6 +125,10 @@ class RunningJob:
         if self._strikes[host.name] >= _STRIKES + host.record.finished // 10:
             self.excuse(host, reason)
 
+    def strike_owner(self, owner: str) -> None:
+        for host in list(self.crew.voters.get(owner, ())):
+            self.strike(host, "it failed tasks that succeed elsewhere")
+
     def expel(self, owner: str) -> None:
         if owner not in self.crew.expelled:
             self.crew.expelled.append(owner)
@@ -149,6 +161,8 @@ class RunningJob:
         return any(not t.winner and owner in t.tally.owners for t in self.ledger.tasks.values())
 
     def void(self, owner: str, *, even_trusted: bool = False) -> None:
+        if self.reuser:
+            self.reuser.forbid(owner, even_trusted=even_trusted)
         tasks = self.ledger.tasks.values()
         self.ledger.review(*(t for t in tasks if t.tally.void(owner, even_trusted=even_trusted)))
         self.outbox.append(StrikeVotes(self.spec.id, owner, even_trusted=even_trusted))
@@ -211,7 +225,7 @@ class RunningJob:
         if self.awaits_hosts and now > self._loaded + _RETURN_SECONDS:
             self.awaits_hosts = False
             self.ledger.review(*self.lanes.tasks(For.LATER))
-        while self.ledger.to_review:
+        while self.ledger.to_review or (self.reuser and self.reuser.recall_maps()):
             review(self, self.ledger.to_review.popitem(last=False)[0])
         if self.ledger.progress.certified[MAP_STAGE]:
             self.place_tokens()
@@ -234,6 +248,7 @@ class RunningJob:
             tasks=self.tree.size,
             certified=progress.certified.total(),
             backups=self.laggers.backups,
+            reused=len(self.teller.reused),
             remaining_seconds=progress.remaining_seconds(elapsed),
             waiting=self._waiting(pool),
             counters={n: c for n, c in sorted(progress.counters.items()) if abs(c) < 1 << 63},

@@ -16,8 +16,8 @@ def judge(job: "RunningJob", task: Task, winner: Outcome) -> None:
     for vote in tally.dissenters(winner, job.record.quorum):
         if vote.outcome.failed:  # it forges nothing
             _strike(job, task, vote.owner)
-            for host in [] if vote.partners else list(job.crew.voters.get(vote.owner, ())):
-                job.strike(host, "it failed tasks that succeed elsewhere")
+            if not vote.partners:
+                job.strike_owner(vote.owner)
         elif not tally.refutes(vote, winner):  # nobody compared it, so it may be as good
             dismiss_dispute(job, task)
             _strike(job, task, vote.owner)

@@ -12,6 +12,7 @@ from certify.tally import Vote
 
 if TYPE_CHECKING:
     from master.core.job import RunningJob
+    from master.core.reusing import Memo
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Reckoning:
     """For each owner, the results that might not stand without them."""
     owners: set[str] = field(default_factory=set)
     """Those whose reputation has changed."""
+    memos: "dict[bytes, Memo] | None" = None
 
 
 def reckon(job: "RunningJob", state: JobState, reputations: Reputations) -> Reckoning:
@@ -30,6 +32,7 @@ def reckon(job: "RunningJob", state: JobState, reputations: Reputations) -> Reck
     earned: defaultdict[int, Counter[str]] = defaultdict(Counter)
     seconds: defaultdict[int, list[float]] = defaultdict(list)
     repeats = False
+    reckoning.memos = job.reuser.memos() if job.reuser else None
     for task in job.ledger.tasks.values():
         if task.winner:
             tally, stage = task.tally, task.id.stage
@@ -41,7 +44,7 @@ def reckon(job: "RunningJob", state: JobState, reputations: Reputations) -> Reck
             repeats = repeats or len({vote.owner for vote in right}) > 1
             checked = ruling or job.spec.certify is not Certify.OFF
             for vote in right if checked else ():
-                if (vote.owner, vote.outcome.output) not in job.unserved:
+                if not vote.origin and (vote.owner, vote.outcome.output) not in job.unserved:
                     earned[stage][vote.owner] += 1
             seconds[stage].append(min(vote.seconds for vote in right))
     for stage, tasks in earned.items():

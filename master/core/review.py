@@ -34,10 +34,11 @@ def review(job: "RunningJob", task: Task) -> None:
         # With their candidate struck out, whoever ran it next would know the checkers.
         job.cancel([run for run in task.runs if run.drawn])
     standing = task.tally.standing(quorum, arbiter=_has_arbiter(job, task))
-    if task.tally.disputed(job.record.quorum):
+    unanimous = task.tally.unanimous
+    if not unanimous and task.tally.disputed(job.record.quorum):
         job.record.disputes += not task.disputed
         task.disputed = True
-    elif not task.tally.unanimous:
+    elif not unanimous:
         dismiss_dispute(job, task)
     if standing.winner and standing.winner.failed:
         ledger.set_winner(task, None)
@@ -48,10 +49,11 @@ def review(job: "RunningJob", task: Task) -> None:
     ledger.set_winner(task, standing.winner)
     if standing.winner:
         job.lanes.stirred |= task.id.stage < MAP_STAGE  # the maps can start
-        judge(job, task, standing.winner)
+        if not unanimous:
+            judge(job, task, standing.winner)
         _check_totals(job, standing.winner)
         task.failed_on, final = None, task.tally.ruling
-        if newly:
+        if newly and task not in job.teller.reused:
             job.protect(task)
             if job.spec.certify.votes and not final and job.spot_checks.add(task):
                 job.woken.update(dict.fromkeys(job.crew.arbiters.values()))
@@ -79,12 +81,14 @@ def review(job: "RunningJob", task: Task) -> None:
 
 def _bind_to_inputs(job: "RunningJob", task: Task) -> None:
     """Start over if the task's votes were cast on other inputs than it has now."""
-    digest, task.stale = job.ledger.spec(task).digest(), False
-    if digest != task.digest:
+    spec, task.stale = job.ledger.spec(task), False
+    if (digest := spec.digest()) != task.digest:
         task.digest, task.tally, task.disputed = digest, Tally(), False
         task.drawn.clear()
         job.checkpoints.discard(task)
         job.cancel(list(task.runs))
+        for vote in job.reuser.recall(task, spec) if job.reuser else ():
+            job.teller.enter(task, vote)
 
 
 def _has_arbiter(job: "RunningJob", task: Task) -> bool:

@@ -20,7 +20,9 @@ from master.core.flow import output_key
 from master.core.hosts import MASTER, Host, Record, Tenancy
 from master.core.instructions import Finish, Instruction, Probe, Send
 from master.core.job import RunningJob, Surroundings
+from master.core.leftovers import Leftovers
 from master.core.reckoning import reckon
+from master.core.reusing import Memory
 from master.core.tasks import Run
 
 
@@ -32,6 +34,7 @@ class Scheduler:
     def __init__(self, rng: Random, secret: bytes, grace: float = DEFAULT_GRACE) -> None:
         """`secret` is 32 bytes that stay the same across restarts."""
         self.placement = Placement(rng, grace)
+        self.leftovers = Leftovers(self.placement)
         self.hosts: dict[str, Host] = {}
         self.enrolled: set[str] = set()
         """The hosts that may yet come online."""
@@ -115,8 +118,10 @@ class Scheduler:
             if not self._dispatcher.adopt(host, carried):
                 self._outbox.append(Send(host.name, Cancel(carried.run)))
 
-    def submit(self, submission: Submission, record: JobStatus, now: float) -> RunningJob:
-        job = self.jobs[record.id] = RunningJob(submission, record, self._around, now)
+    def submit(
+        self, submission: Submission, record: JobStatus, now: float, memory: Memory | None = None
+    ) -> RunningJob:
+        job = self.jobs[record.id] = RunningJob(submission, record, self._around, now, memory)
         for host in self.hosts.values():
             job.host_up(host)
         return job
@@ -266,6 +271,7 @@ class Scheduler:
         output = job.output() if state is JobState.DONE else None
         if output:
             self.keep_output(job.spec, output, now)
+        self.leftovers.keep_input(status.id, status.submitter, job.given, now)
         reckoning = reckon(job, state, self.reputations)
         status.checks = reckoning.checks
         for host in self.hosts.values():

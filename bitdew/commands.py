@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from bitdew import terminal
 from bitdew.errors import BitdewError
 
 _INTERRUPTED = 130
@@ -81,6 +82,7 @@ def tell(message: str) -> None:
 
 def run(group: click.Group, name: str) -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    terminal.guard()
     try:
         sys.exit(group.main(prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

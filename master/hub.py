@@ -41,6 +41,7 @@ from master.introductions import Introductions
 from master.jobs import Jobs
 from master.memos import Memos
 from master.owners import Owners
+from master.retention import Retention
 from master.settings import Settings
 from master.timeline.keeping import Timelines
 
@@ -83,6 +84,7 @@ class Hub:
         self.memos = Memos(self)
         self.jobs = Jobs(self, identity)
         self.datasets = Datasets(self)
+        self.retention = Retention(self, settings.retain)
         self.audits = Audits(self)
         self.introductions = Introductions(self)
         self.gatherer = Gatherer(store, self._collect)

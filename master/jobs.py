@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec import msgpack, structs
@@ -39,6 +40,7 @@ class Jobs:
     def __init__(self, hub: "Hub", identity: Identity) -> None:
         self._hub = hub
         self._identity = identity
+        self.on_end: list[Callable[[JobStatus], None]] = []
         self._stuck = Counter[str]()
         self._signed: dict[str, OpenJob] = {}
         self._finishing: dict[str, JobStatus] = {}
@@ -109,13 +111,29 @@ class Jobs:
         return self._signed[job]
 
     def status(self, job: str) -> JobStatus | None:
+        if live := self._live(job):
+            return self._hub.renting.annotate(live)
+        stored = self._hub.journal.status(job)
+        return stored and self._annotated([stored])[0]
+
+    def statuses(self, submitter: str | None) -> list[JobStatus]:
+        stored = self._hub.journal.statuses(submitter)
+        return self._annotated([self._live(status.id) or status for status in stored])
+
+    def _live(self, job: str) -> JobStatus | None:
+        scheduler = self._hub.scheduler
+        running = scheduler.jobs.get(job)
+        return scheduler.status(running, self._hub.now()) if running else self._finishing.get(job)
+
+    def _annotated(self, statuses: list[JobStatus]) -> list[JobStatus]:
+        """With what has happened since they ended, in two queries for all."""
         hub = self._hub
-        if running := hub.scheduler.jobs.get(job):
-            return hub.renting.annotate(hub.scheduler.status(running, hub.now()))
-        status = self._finishing.get(job) or hub.journal.status(job)
-        if status and status.state is JobState.DONE:
-            status.banned_since = hub.owners.book.banned_since(job)
-        return status and hub.renting.annotate(status)
+        ended = [status for status in statuses if status.state is not JobState.RUNNING]
+        banned = hub.owners.book.banned_since([s.id for s in ended if s.state is JobState.DONE])
+        for status in ended:
+            status.banned_since = banned.get(status.id, {})
+        hub.retention.annotate(ended)
+        return list(map(hub.renting.annotate, statuses))
 
     async def certificate(self, status: JobStatus, output: DataCollection) -> Certificate:
         journal, job = self._hub.journal, status.id
@@ -154,6 +172,8 @@ class Jobs:
             self._hub.journal.update_job(job.snapshot(self._hub.now()))
 
     def finish(self, finish: Finish) -> None:
+        for observer in self.on_end:
+            observer(finish.status)
         self._finishing[finish.status.id] = structs.replace(finish.status, state=JobState.RUNNING)
         Deferred.fromCoroutine(self._release(finish))
 

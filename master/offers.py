@@ -47,9 +47,8 @@ class Offers:
     def leave(self) -> None:
         hub, name = self._hub, self._host.name
         hub.members.remove(name)
-        hub.scheduler.enrolled.discard(name)
         self._link.drop("it has left the grid", final=True, member=False)
-        hub.placement.forget(name)
+        hub.scheduler.forget(name)
 
     def tell_credit(self) -> None:
         credit = m.Credit(*self._hub.reputations.credit(self._host.owner))

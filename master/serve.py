@@ -35,7 +35,7 @@ from master.core.hosts import MASTER
 from master.hub import Hub
 from master.local_agents import LocalAgent
 from master.session import Session
-from master.settings import OWN_SLOTS, Settings
+from master.settings import LOG_BYTES, OWN_SLOTS, Settings
 
 _TICK_SECONDS = 1
 
@@ -104,6 +104,11 @@ class Master:
             from master.burst.serving import NodeCalls
 
             calls.append(NodeCalls(hub.renting.lease_left, settings.home))
+        if not settings.temporary:
+            from master import operations
+
+            calls += operations.start(hub, jobs, settings, public, self._tls, self._identity.seed)
+        self._note_login = hub.retention.note_login
         site = Site(reactor, calls, self._authenticate)
         listener.listen(
             reactor, bound, self._tls, lambda: Session(hub, self._admit, settings.lease), site
@@ -177,10 +182,13 @@ class Master:
     def _authenticate(self, token: bytes) -> str | None:
         if secrets.compare_digest(token, self._secrets.operator_token.encode()):
             return OPERATOR
-        return self._members.submitter(token)
+        if submitter := self._members.submitter(token):
+            self._note_login(token)
+        return submitter
 
 
 def serve(settings: Settings, agents: list[LocalAgent]) -> None:
     with daemon.exclusive(settings.home, "a master"):
         check_finished(settings.home)
-        daemon.run(Master(settings, agents).run, supervised=settings.temporary)
+        main = Master(settings, agents).run
+        daemon.run(main, supervised=settings.temporary, log=settings.log, log_bytes=LOG_BYTES)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import click
 
-from bitdew import commands, limits
+from bitdew import commands, limits, logformat
 from bitdew.client.homes import volunteer_home
 from bitdew.errors import BitdewError
 from volunteer import buttons
+from volunteer.doctor import commands as doctor
 from volunteer.options import Options
 from volunteer.service import commands as service
 
@@ -32,7 +33,7 @@ def _for_good() -> Iterator[None]:
         raise _NoRestart(str(error)) from None
 
 
-@click.group(commands=[*buttons.COMMANDS, *service.COMMANDS])
+@click.group(commands=[*buttons.COMMANDS, *service.COMMANDS, *doctor.COMMANDS])
 @click.version_option(package_name="bitdew")
 def cli() -> None:
     """Lend this machine to a bitdew grid."""
@@ -108,6 +109,7 @@ def enrol(home: Path) -> None:
 )
 @commands.env_option
 @commands.no_sandbox_option
+@logformat.option
 @click.option("--no-listen", is_flag=True, help="Only dial out; let no peer dial in.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port for peers.")
 @click.option(

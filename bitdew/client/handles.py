@@ -109,6 +109,10 @@ class Handle:
         self._grid.api.call("POST", f"{self._path}/cancel", JobStatus)
         return self.wait()
 
+    def keep(self) -> None:
+        """Exempt an ended job from the master's retention rule."""
+        self._grid.api.call("POST", f"{self._path}/keep", JobStatus)
+
     def forget(self) -> None:
         """Remove an ended job, with its output and logs, from the master."""
         self._grid.api.send("DELETE", self._path)

@@ -11,6 +11,7 @@ from bitdew.data.names import DataChunk
 from bitdew.jobs.goals import Goal
 from bitdew.jobs.spec import JobSpec
 from bitdew.wire.addresses import Address
+from bitdew.wire.operating import Retained
 from bitdew.wire.renting import Outlook
 from certify.tally import Vote
 
@@ -80,6 +81,7 @@ class JobStatus(Struct, kw_only=True):
     goal: Goal | None = None
     outlook: Outlook | None = None
     spent: float = 0.0
+    retained: Retained | None = None
 
     @classmethod
     def of(cls, spec: JobSpec, submitter: str, submitted: float) -> "JobStatus":

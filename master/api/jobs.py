@@ -27,8 +27,7 @@ class JobCalls:
 
     @route("GET", "/jobs", Role.SUBMITTER)
     def list_jobs(self, call: Call) -> list[JobStatus]:
-        stored = self._hub.journal.statuses(None if call.account == OPERATOR else call.account)
-        return [self.status(call, status.id) for status in stored]
+        return self._jobs.statuses(None if call.account == OPERATOR else call.account)
 
     @route("GET", "/jobs/*", Role.SUBMITTER)
     def status(self, call: Call, job: str) -> JobStatus:

@@ -1,5 +1,6 @@
 """Owners' reputations, and which finished jobs rest on their word."""
 
+import json
 from collections.abc import Iterable, Mapping
 
 from msgspec import msgpack
@@ -31,13 +32,15 @@ class OwnerBook:
                 "INSERT OR REPLACE INTO reliance VALUES (?, ?, ?)", job, owner, tasks
             )
 
-    def banned_since(self, job: str) -> dict[str, int]:
-        """The owners, now banned or revoked, on whom the job relied, and for how many results."""
-        return dict(
-            self._journal.read(
-                "SELECT owner, tasks FROM reliance AS r WHERE job = ? AND ("
-                "EXISTS (SELECT 1 FROM owners WHERE owner = r.owner AND banned) OR "
-                "EXISTS (SELECT 1 FROM hosts WHERE owner = r.owner AND revoked)) ORDER BY owner",
-                job,
-            )
+    def banned_since(self, jobs: list[str]) -> dict[str, dict[str, int]]:
+        """By job, the owners now banned or revoked on whom it relied, and for how many results."""
+        rows = self._journal.read(
+            "SELECT job, owner, tasks FROM reliance WHERE job IN (SELECT value FROM json_each(?)) "
+            "AND (EXISTS (SELECT 1 FROM owners WHERE owner = reliance.owner AND banned) OR "
+            "EXISTS (SELECT 1 FROM hosts WHERE owner = reliance.owner AND revoked)) ORDER BY owner",
+            json.dumps(jobs),
         )
+        found: dict[str, dict[str, int]] = {}
+        for job, owner, tasks in rows:
+            found.setdefault(job, {})[owner] = tasks
+        return found

@@ -7,6 +7,7 @@ from sqlite_utils import Database
 
 from bitdew.errors import BitdewError
 from master.catalog.file_tables import FILE_TABLES
+from master.catalog.operating_tables import OPERATING_TABLES
 
 # One script for each version. A released script never changes: add another.
 _MIGRATIONS = [
@@ -58,7 +59,8 @@ _MIGRATIONS = [
     CREATE INDEX receipts_by_job ON receipts (job);
     CREATE INDEX logs_by_job ON logs (job);
     """
-    + FILE_TABLES,
+    + FILE_TABLES
+    + OPERATING_TABLES,
 ]
 
 
@@ -73,6 +75,7 @@ def open_catalog(path: Path, *, durable: bool) -> Database:
                 f"{path} has schema version {version}, and this bitdew knows "
                 f"{len(_MIGRATIONS)}: upgrade bitdew"
             )
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.enable_wal()
         for number, script in enumerate(_MIGRATIONS[version:], version + 1):
             db.conn.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")

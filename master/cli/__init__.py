@@ -3,7 +3,17 @@
 import click
 
 from bitdew import commands
-from master.cli import backups, data, jobs, operating, renting, simulating, submitting, verifying
+from master.cli import (
+    backups,
+    data,
+    jobs,
+    monitoring,
+    operating,
+    renting,
+    simulating,
+    submitting,
+    verifying,
+)
 
 
 @click.group(
@@ -14,6 +24,7 @@ from master.cli import backups, data, jobs, operating, renting, simulating, subm
         *data.COMMANDS,
         *operating.COMMANDS,
         *backups.COMMANDS,
+        *monitoring.COMMANDS,
         *renting.COMMANDS,
         *simulating.COMMANDS,
     ]

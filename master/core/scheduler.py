@@ -77,6 +77,12 @@ class Scheduler:
                 self.placement.take_back(host.site, job.spec.chunks)
         self.placement.host_down(host, now)
 
+    def forget(self, name: str) -> None:
+        """An offline host will not come back."""
+        self.enrolled.discard(name)
+        self._records.pop(name, None)
+        self.placement.forget(name)
+
     def offer(
         self,
         host: Host,

@@ -8,9 +8,10 @@ from bitdew.jobs.context import task
 from bitdew.jobs.job import Job
 
 if TYPE_CHECKING:
+    from bitdew.client.debugging import run_here
     from bitdew.client.grid import Grid
 
-__all__ = ["BitdewError", "Grid", "Job", "JobFailed", "cached", "task"]
+__all__ = ["BitdewError", "Grid", "Job", "JobFailed", "cached", "run_here", "task"]
 
 
 def __getattr__(name: str) -> Any:
@@ -19,4 +20,8 @@ def __getattr__(name: str) -> Any:
         from bitdew.client.grid import Grid
 
         return Grid
+    if name == "run_here":
+        from bitdew.client.debugging import run_here
+
+        return run_here
     raise AttributeError(f"module 'bitdew' has no attribute {name!r}")

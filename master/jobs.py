@@ -25,6 +25,7 @@ from master.certificates.issuing import issue
 from master.core.flow import output_key
 from master.core.hosts import MASTER
 from master.core.instructions import Finish
+from master.failed_tasks import FailedTasks
 
 if TYPE_CHECKING:
     from master.hub import Hub
@@ -41,6 +42,7 @@ class Jobs:
         self._hub = hub
         self._identity = identity
         self.on_end: list[Callable[[JobStatus], None]] = []
+        self.failed_tasks = FailedTasks(hub)
         self._stuck = Counter[str]()
         self._signed: dict[str, OpenJob] = {}
         self._finishing: dict[str, JobStatus] = {}
@@ -88,6 +90,7 @@ class Jobs:
                 for task, digest, vote in hub.journal.votes(status.id):
                     hub.scheduler.jobs[status.id].teller.restore(task, digest, vote)
                     unsynced.add(vote.outcome.output)
+        self.failed_tasks.restore()
         hub.store.sweep()
         for data_id in list(hub.store.inventory()):
             try:
@@ -189,6 +192,8 @@ class Jobs:
 
     async def _release(self, finish: Finish) -> None:
         hub, status = self._hub, finish.status
+        if finish.failed_task:
+            await self.failed_tasks.keep(status, finish.failed_task)
         while True:
             try:
                 await hub.sync(finish.output.chunks if finish.output else ())

@@ -10,6 +10,7 @@ from bitdew.client import planning
 from bitdew.client.splitting import Chunking, Cut
 from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
+from bitdew.jobs.bulk import BulkJob
 from bitdew.jobs.job import Job
 from bitdew.jobs.spec import Grain, Piece, Split
 from bitdew.wire.api import JobStatus
@@ -33,6 +34,8 @@ def grain_of(inputs: list[Earlier], chunking: Chunking) -> Grain:
 
 def cut(job: Job, inputs: list[Earlier], chunking: Chunking, grain: Grain, *, pack: bool) -> Cut:
     """With `pack`, small parts share a map."""
+    if isinstance(job, BulkJob):
+        raise BitdewError("commands read lines: save the earlier job's output, and give them that")
     if job.read != "lines":
         raise BitdewError(f"read={job.read!r} is for files: an earlier job's records are its pairs")
     if chunking.records:

@@ -32,6 +32,8 @@ Input = PathLike | range | Handle | Result | Iterable[PathLike | Handle | Result
 
 
 def describe(
+    grid: "Grid",
+    pool: PoolStatus,
     keep: Keep,
     job: Job | PathLike,
     *,
@@ -39,6 +41,7 @@ def describe(
     quorum: int,
     files: PathLike | Iterable[PathLike] = (),
     params: Mapping[str, Any] | None = None,
+    requirements: Iterable[str] = (),
     replica: int = 0,
     task_timeout: float | None = None,
 ) -> tuple[Job, JobSpec]:
@@ -48,10 +51,11 @@ def describe(
     replica = check_whole("replica", replica, 0, 1000)
     task_timeout = _check_timeout(task_timeout)
     packed_params = codec.encode([dict(params or {})])
-    parcel = shipping.prepare(job, _paths(_flat([files])), codec.decode(packed_params)[0])
+    parcel = shipping.prepare(job, inputs.flat_paths([files]), codec.decode(packed_params)[0], requirements)
     return parcel.job, JobSpec(
         name=parcel.name[:200],
         code=parcel.pack(keep),
+        wheels=parcel.wheels(pool.interpreters, keep, private=grid.local_env is not None),
         params=packed_params,
         plan=Plan(1),
         certify=mode,
@@ -76,19 +80,19 @@ def draft(
 ) -> Submission:
     chunk_size = check_whole("chunk_size", chunk_size, 1, 1 << 40)
     chunk_records = check_whole("chunk_records", chunk_records, 1, 1 << 56)
-    job, spec = describe(keep, given, **options)
+    pool = grid.api.call("GET", "/pool", PoolStatus)
+    job, spec = describe(grid, pool, keep, given, **options)
     if not data:
         raise BitdewError("a job needs input: files, folders, globs, a range or an earlier job")
     numbers = data[0] if len(data) == 1 and isinstance(data[0], range) else None
     members = _flat(data) if numbers is None else []
     earlier = _earlier(grid, members)
-    paths = [] if earlier else _paths(members)
+    paths = [] if earlier else inputs.flat_paths(members)
     names = tuple(filter(None, map(_stored_name, paths)))
     private = any(each.status.certify == Certify.TRUSTED for each in earlier)
     if private or any(grid.stat(name).attributes.private for name in names):
         spec = structs.replace(spec, certify=Certify.TRUSTED)
 
-    pool = grid.api.call("GET", "/pool", PoolStatus)
     slots = pool.trusted_slots if spec.certify is Certify.TRUSTED else pool.slots
     slots += min(pool.rentable_slots, _RENTED_SLOTS_TO_CUT_FOR) * may_rent
     # Rounded, so that a host more or less does not cut the next round's input anew.
@@ -101,7 +105,7 @@ def draft(
         precedent = grid.api.call("POST", "/precedents", Precedent | None, spec.recipe())  # type: ignore[arg-type]
     if numbers is not None:
         grain = reusing.steady(range_grain(numbers, chunking), chunking, precedent)
-        cut = split_range(numbers, job, grain)
+        cut = split_range(numbers, job, chunking._replace(records=grain.records))
     elif earlier:
         grain = reusing.steady(chaining.grain_of(earlier, chunking), chunking, precedent)
         cut = chaining.cut(job, earlier, chunking, grain, pack=not reuse)
@@ -187,11 +191,4 @@ def _flat(given: Iterable[Any]) -> list[Any]:
     for each in given:
         several = isinstance(each, Iterable) and not isinstance(each, str | bytes | range | Result)
         members.extend(each if several else [each])
-    return members
-
-
-def _paths(members: list[Any]) -> list[PathLike]:
-    for path in members:
-        if not isinstance(path, str | os.PathLike):
-            raise BitdewError(f"inputs are paths, earlier jobs, or a single range; not {path!r}")
     return members

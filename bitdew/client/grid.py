@@ -24,6 +24,8 @@ from bitdew.wire.api import HostStatus, JobStatus, OwnerStatus
 from bitdew.wire.renting import Forecast, PlanRequest, Rentals, Sketch
 from certify.tally import MAX_QUORUM
 
+__all__ = ["Grid", "Input", "PathLike"]
+
 
 class Grid(Storage):
     """The grid that this user is logged in to; or, from `Grid.local`, a private one."""
@@ -100,6 +102,7 @@ class Grid(Storage):
         *data: Input,
         files: PathLike | Iterable[PathLike] = (),
         params: Mapping[str, Any] | None = None,
+        requirements: Iterable[str] = (),
         chunk_size: int | None = None,
         chunk_records: int | None = None,
         certify: str = "vote",
@@ -122,6 +125,7 @@ class Grid(Storage):
                 data,
                 files=files,
                 params=params,
+                requirements=requirements,
                 chunk_size=chunk_size,
                 chunk_records=chunk_records,
                 certify=certify,

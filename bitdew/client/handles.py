@@ -11,6 +11,7 @@ from bitdew.client.results import Result
 from bitdew.data.names import DataCollection
 from bitdew.errors import JobFailed, Unreachable
 from bitdew.wire.api import JobState, JobStatus, LogEntry
+from bitdew.wire.debugging import FailedTask
 from bitdew.wire.renting import Forecast, Outlook, PlanRequest, Prospect
 
 if TYPE_CHECKING:
@@ -104,6 +105,9 @@ class Handle:
 
     def logs(self) -> list[LogEntry]:
         return self._grid.api.call("GET", f"{self._path}/logs", list[LogEntry])
+
+    def failed_task(self) -> FailedTask:
+        return self._grid.api.call("GET", f"{self._path}/failed-task", FailedTask)
 
     def cancel(self) -> JobStatus:
         self._grid.api.call("POST", f"{self._path}/cancel", JobStatus)

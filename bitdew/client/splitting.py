@@ -51,8 +51,8 @@ def range_grain(numbers: range, chunking: Chunking) -> Grain:
     return Grain(1, chunking.records or max(1, math.ceil(count / maps)))
 
 
-def split_range(numbers: range, job: Job, grain: Grain) -> Cut:
-    count = len(numbers)
+def split_range(numbers: range, job: Job, chunking: Chunking) -> Cut:
+    count, grain = len(numbers), range_grain(numbers, chunking)
     starts = range(0, count, grain.records)
     _check_count(len(starts))
 
@@ -110,6 +110,7 @@ class Splitter:
             planning.wanted_maps(expected, chunking.slots),
             planning.wanted_maps(0, chunking.slots) if whole_files else 0,
         )
+        self._total = sum(source.size for source in sources)
         self._target = chunking.size or max(1, math.ceil(expected / self._maps))
         self.grain = Grain(self._target, max(1, math.ceil(len(sources) / self._maps)))
         self._sample = _Sample(expected) if job.sort else None
@@ -170,7 +171,21 @@ class Splitter:
             if cutter.peek(3) == codecs.BOM_UTF8:
                 cutter.skip(3)
             layout, line = self._read_header(cutter, source)
-            self._add_lines(cutter, source, line, layout)
+            asked, packed = self._chunking.size or self._chunking.records, bool(source.decompressor)
+            if asked or not self._job.keeps_whole(source.size, self._total, compressed=packed):
+                self._add_lines(cutter, source, line, layout)
+            elif cutter.peek(1):
+                self._add_whole(cutter, source, line, layout)
+
+    def _add_whole(
+        self, cutter: Cutter, source: Source, line: int, layout: CsvLayout | None
+    ) -> None:
+        first_line = line
+        while content := cutter.take(_TAKE_BYTES):
+            line = self._write(content, source, line, layout)
+        self._packer.end_piece(source.name, first_line, layout)
+        if self._full():
+            self._end_split()
 
     def _add_lines(
         self, cutter: Cutter, source: Source, line: int, layout: CsvLayout | None

@@ -4,6 +4,7 @@ from bitdew.data.names import DataCollection
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Precedent, Submission
 from bitdew.wire.api import Certificate, JobState, JobStatus, LogEntry
+from bitdew.wire.debugging import FailedTask
 from master.api.web import Call, NotFound, Role, route
 from master.catalog.members import OPERATOR
 from master.hub import Hub
@@ -53,6 +54,10 @@ class JobCalls:
     @route("GET", "/jobs/*/certificate", Role.SUBMITTER)
     async def certificate(self, call: Call, job: str) -> Certificate:
         return await self._jobs.certificate(self.status(call, job), self.output(call, job))
+
+    @route("GET", "/jobs/*/failed-task", Role.SUBMITTER)
+    def failed_task(self, call: Call, job: str) -> FailedTask:
+        return self._jobs.failed_tasks.find(self.status(call, job), call.account)
 
     @route("GET", "/jobs/*/logs", Role.SUBMITTER)
     def logs(self, call: Call, job: str) -> list[LogEntry]:

@@ -37,6 +37,7 @@ _MIGRATIONS = [
         job TEXT NOT NULL, owner TEXT NOT NULL, trusted INT NOT NULL,
         key BLOB NOT NULL, payload BLOB NOT NULL, signature BLOB NOT NULL
     );
+    CREATE TABLE failed_tasks (job TEXT PRIMARY KEY, task BLOB NOT NULL);
     CREATE TABLE tallies (job TEXT PRIMARY KEY, votes BLOB NOT NULL);
     CREATE TABLE timelines (job TEXT PRIMARY KEY, history BLOB NOT NULL);
     CREATE TABLE memos (

@@ -6,11 +6,13 @@ from bitdew import commands
 from master.cli import (
     backups,
     data,
+    debugging,
     jobs,
     monitoring,
     operating,
     renting,
     simulating,
+    streaming,
     submitting,
     verifying,
 )
@@ -19,7 +21,9 @@ from master.cli import (
 @click.group(
     commands=[
         *submitting.COMMANDS,
+        *streaming.COMMANDS,
         *jobs.COMMANDS,
+        *debugging.COMMANDS,
         *verifying.COMMANDS,
         *data.COMMANDS,
         *operating.COMMANDS,

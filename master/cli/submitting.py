@@ -60,7 +60,7 @@ _job_options = commands.together(
     shape_options,
     goal_options,
     click.option(
-        "--reuse", is_flag=True, help="Redo only what has changed since the last such run."
+        "--reuse", is_flag=True, help="Redo only what has changed since it last ran so."
     ),
     click.option("--replica", type=int, default=0, help="Copies of the input to send out at once."),
     click.option(

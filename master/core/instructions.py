@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bitdew.data.names import DataChunk, DataCollection
-from bitdew.jobs.spec import TaskId
+from bitdew.jobs.spec import TaskId, TaskSpec
 from bitdew.wire.api import JobStatus
 from bitdew.wire.messages import Message
 from certify.tally import Vote
@@ -56,6 +56,7 @@ class Finish:
     status: JobStatus
     output: DataCollection | None
     reckoning: Reckoning
+    failed_task: TaskSpec | None = None
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from random import Random
 from msgspec import structs
 
 from bitdew.data.names import DataCollection, is_item, part_of
-from bitdew.jobs.spec import MAP_STAGE, Certify, Submission
+from bitdew.jobs.spec import MAP_STAGE, Certify, Submission, TaskSpec
 from bitdew.wire.api import JobStatus
 from certify.receipts import Outcome
 from certify.reputation import Reputations
@@ -77,6 +77,7 @@ class RunningJob:
         self.reuser = Reuser(self, submission, memory) if memory else None
         self.last_served = 0
         self.failure: str | None = None
+        self.failed_task: TaskSpec | None = None
         self.awaits_hosts = False
         """After a restart: results that seem lost may only be on hosts that are dialling in."""
         self.woken: dict[Host, None] = {}

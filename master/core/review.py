@@ -42,8 +42,8 @@ def review(job: "RunningJob", task: Task) -> None:
         dismiss_dispute(job, task)
     if standing.winner and standing.winner.failed:
         ledger.set_winner(task, None)
-        if ready:
-            job.failure = job.failure or standing.winner.failure
+        if ready and not job.failure:
+            job.failure, job.failed_task = standing.winner.failure, ledger.spec(task)
         return
     newly = standing.winner and not task.winner
     ledger.set_winner(task, standing.winner)

@@ -283,4 +283,4 @@ class Scheduler:
         for host in self.hosts.values():
             self._dispatcher.close(host, job)
         del self.jobs[status.id]
-        self._outbox.append(Finish(status, output, reckoning))
+        self._outbox.append(Finish(status, output, reckoning, job.failed_task))

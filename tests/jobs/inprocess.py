@@ -8,7 +8,7 @@ from blake3 import blake3
 
 from bitdew import Job, JobFailed
 from bitdew.client import inputs, planning
-from bitdew.client.splitting import Chunking, Splitter, range_grain, split_range
+from bitdew.client.splitting import Chunking, Splitter, split_range
 from bitdew.data.names import DataChunk
 from bitdew.jobs.blocks import read_blocks
 from bitdew.jobs.execution import Execution
@@ -30,7 +30,7 @@ def cut(job, data, size=None, records=None):
         return chunk
 
     if isinstance(data, range):
-        return split_range(data, job, range_grain(data, chunking)), stored
+        return split_range(data, job, chunking), stored
     sources = inputs.expand(data if isinstance(data, list) else [data])
     return Splitter(job, sources, chunking, keep).run(), stored
 

@@ -117,7 +117,7 @@ def test_only_what_strangers_certified_strictly_enough_is_reused(cluster, tmp_pa
     expected = write(folder, range(12))
 
     def run(grid=None, **options):
-        result = (grid or cluster.grid).run(job, folder, reuse=True, **options)
+        result = (grid or cluster.grid).run(job, folder, reuse=True, chunk_size=1000, **options)
         assert dict(result) == expected
         return result
 

@@ -40,11 +40,12 @@ class Agent:
         if not options.slots:
             self.pool.suspend()
         self._runner = Runner(self.store, self.keeper.gatherer, self.pool)
-        self._slices = self.keeper.slices
+        self._slices, self.keeper.cache = self.keeper.slices, self.pool.cache
         self._link: Link | None = None
         self._reporter = Reporter(reactor, self.identity, self.keeper)
         self._next_dial: Any = None
         self.bandwidth = Bandwidth()
+        self._runner.provider.pace, self._runner.provider.send = self.bandwidth.down, self.send
         self.offer = m.Offer(options.slots, options.memory or physical_memory(), "", options.relay)
         self.jobs: dict[str, JobSpec] = {}
         self.runs: dict[int, tuple[m.Assign, Deferred[None]]] = {}

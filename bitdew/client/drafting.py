@@ -51,7 +51,9 @@ def describe(
     replica = check_whole("replica", replica, 0, 1000)
     task_timeout = _check_timeout(task_timeout)
     packed_params = codec.encode([dict(params or {})])
-    parcel = shipping.prepare(job, inputs.flat_paths([files]), codec.decode(packed_params)[0], requirements)
+    parcel = shipping.prepare(
+        job, inputs.flat_paths([files]), codec.decode(packed_params)[0], requirements
+    )
     return parcel.job, JobSpec(
         name=parcel.name[:200],
         code=parcel.pack(keep),

@@ -59,9 +59,7 @@ _job_options = commands.together(
     showing.output_options,
     shape_options,
     goal_options,
-    click.option(
-        "--reuse", is_flag=True, help="Redo only what has changed since it last ran so."
-    ),
+    click.option("--reuse", is_flag=True, help="Redo only what has changed since it last ran so."),
     click.option("--replica", type=int, default=0, help="Copies of the input to send out at once."),
     click.option(
         "--task-timeout",

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -33,6 +34,6 @@ def _read(path: Path) -> str:
         text = content.decode("utf-16" if wide else "utf-8-sig").strip()
     except UnicodeDecodeError:
         raise BitdewError(f"{path} is not text in UTF-8") from None
-    if len(content) > _LONGEST_FILE or len(text.splitlines()) != 1 or "\0" in text:
+    if len(content) > _LONGEST_FILE or not re.fullmatch(r"[^\0-\x1f]+", text):
         raise BitdewError(f"{path} must hold the passphrase alone, as one line of text in UTF-8")
     return text

@@ -18,10 +18,6 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/+)(.*)", re.DOTALL)
 _CAUSE_LENGTH = 300
 
 
-class PlaceError(BitdewError):
-    """The storage failed, which may pass."""
-
-
 class _Folder(LocalFileSystem):  # type: ignore[misc]
     def pipe_file(self, path: str, value: bytes, **_: Any) -> None:
         """As atomic and as durable as a put to an object store."""
@@ -100,4 +96,4 @@ class Place:
         except Exception as error:  # each cloud's library has a family of errors of its own
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             line = shorten(printable(cause.strip().partition("\n")[0]), _CAUSE_LENGTH)
-            raise PlaceError(f"cannot {verb} {self.url}: {line}") from None
+            raise BitdewError(f"cannot {verb} {self.url}: {line}") from None

@@ -125,6 +125,9 @@ class Saver:
             len(missing),
         )
         self._check_lineage(snapshot)
+        vault.survey()
+        if not all(map(vault.has, (*held, *record.catalog, *record.inventory))):
+            raise BitdewError(f"objects vanished from {vault.url} during the backup: try again")
         lacking = [
             key.replace("\n", "/")
             for key, each in snapshot.contents.items()

@@ -70,5 +70,5 @@ def unlock(key_file: bytes, passphrase: str, where: str) -> Keys:
 
 
 def _box(passphrase: str, salt: bytes) -> Aead:
-    typed = unicodedata.normalize("NFC", passphrase).encode(errors="surrogateescape")
+    typed = unicodedata.normalize("NFKC", passphrase).encode(errors="surrogateescape")
     return Aead(argon2id.kdf(Aead.KEY_SIZE, typed, salt, _PASSES, _MEMORY))

@@ -11,7 +11,7 @@ import click
 from bitdew import commands
 from bitdew.client import homes
 from bitdew.commands import tell
-from bitdew.errors import BitdewError, Unreachable, shorten
+from bitdew.errors import BitdewError, shorten
 from master.cli import operating, showing
 
 if TYPE_CHECKING:
@@ -114,14 +114,12 @@ def _shortfall(outcome: "Outcome") -> str:
 
 def _repeat(once: Callable[[], "Outcome"], pause: int) -> None:
     """Outlasts a master or a storage that is away."""
-    from master.backup.places import PlaceError
-
     while True:
         try:
             if (outcome := once()).record.missing:
                 tell(_shortfall(outcome))
-        except (Unreachable, PlaceError, OSError) as error:
-            tell(f"no backup at {_date(time.time())}: {error}")
+        except (BitdewError, OSError) as error:
+            tell(f"failed at {_date(time.time())}, and will try again: {error}")
             time.sleep(min(pause, _RETRY_SECONDS))
         else:
             time.sleep(pause)

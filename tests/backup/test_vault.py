@@ -172,7 +172,7 @@ def test_passphrases(tmp_path):
     for content in (
         codecs.BOM_UTF8 + f"{PHRASE} \r\n\r\n".encode(),
         f"{PHRASE}\r\n".encode("utf-16"),
-        PHRASE.replace("è", "e\u0300").encode(),
+        PHRASE.replace("è", "e\u0300").replace(" ", "\xa0").encode(),
     ):
         path.write_bytes(content)
         opened(tmp_path / "place", phrase=passphrases.ask(path, False))

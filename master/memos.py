@@ -42,10 +42,11 @@ class Memos:
     def open(self, submission: Submission, *, fresh: bool) -> Memory:
         """A `fresh` job is given the old receipts, which its certificate will need."""
         hub, spec = self._hub, submission.spec
-        memos: dict[bytes, Memo] = {}
+        memos: dict[bytes, list[Memo]] = {}
         for row in self._rows("legacy", spec.submitter, spec.recipe()):
             legacy = msgpack.decode(row, type=_Legacy)
-            memos |= legacy.memos
+            for key, memo in legacy.memos.items():
+                memos.setdefault(key, []).append(memo)
             for entry in legacy.receipts if fresh else ():
                 self._enter(spec.id, entry)
         return Memory(

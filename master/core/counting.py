@@ -116,7 +116,8 @@ class Teller:
 
     def _count(self, task: Task, vote: Vote) -> None:
         job = self._job
-        if job.spec.certify is Certify.OFF and (task.winner or not vote.outcome.failed):
+        unchecked = job.spec.certify is Certify.OFF and not vote.origin
+        if unchecked and (task.winner or not vote.outcome.failed):
             for failed in [earlier for earlier in task.tally.votes if earlier.outcome.failed]:
                 job.strike_owner(failed.owner)
             task.tally = Tally()

@@ -31,7 +31,7 @@ class Memo(Struct, array_like=True):
 class Memory:
     """What the jobs with the same recipe left, and whose word no longer counts."""
 
-    memos: Mapping[bytes, Memo] = field(default_factory=dict)
+    memos: Mapping[bytes, list[Memo]] = field(default_factory=dict)
     refuted: frozenset[str] = frozenset()
     revoked: frozenset[str] = frozenset()
 
@@ -56,10 +56,11 @@ class Reuser:
 
     def recall(self, task: Task, spec: TaskSpec) -> list[Vote]:
         """Earlier votes, if they certify a result by this job's rules."""
-        job, memo = self._job, self._memory.memos.get(self._key(spec))
-        if memo is None:
-            return []
-        tally = Tally()
+        memos = self._memory.memos.get(self._key(spec), [])
+        return next(filter(None, (self._believed(memo, spec) for memo in reversed(memos))), [])
+
+    def _believed(self, memo: Memo, spec: TaskSpec) -> list[Vote]:
+        job, tally = self._job, Tally()
         for vote in memo.votes:
             tally.add(vote)
         for owner in tally.owners:

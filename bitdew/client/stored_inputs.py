@@ -53,6 +53,9 @@ def suits(job: Job, stored: Stored, chunking: Chunking) -> bool:
         return not job.sort and all(
             _is_input(m, e) or not e.size for m in manifests for e in m.entries
         )
+    sizes = (entry.size for manifest in manifests for entry in manifest.entries if entry.size)
+    if any(job.keeps_whole(each, size, compressed=False) for each in sizes):
+        return False
     as_is = job.read == "byte_lines" or (job.read != "csv" and job.encoding == "utf-8")
     return as_is and all(manifest.lines is not None for manifest in manifests)
 

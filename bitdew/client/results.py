@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -49,7 +50,7 @@ class Result:
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         blocks = chain.from_iterable(map(self._blocks, self._output.chunks))
-        return chain.from_iterable(starmap(zip, blocks))
+        return chain.from_iterable(self._then_note_fetched(starmap(zip, blocks)))
 
     def __repr__(self) -> str:
         return f"<Result of job {self.status.id} ({self.status.name})>"
@@ -57,6 +58,8 @@ class Result:
     def write(self, file: BinaryIO, format: str = "jsonl") -> None:
         for chunk in self._output.chunks:
             file.writelines(starmap(_formatter(format), self._blocks(chunk)))
+        file.flush()
+        self._note_fetched()
 
     def save(self, folder: str | os.PathLike[str], format: str = "jsonl") -> None:
         """Write part files into a new folder, and then `_SUCCESS`."""
@@ -71,6 +74,7 @@ class Result:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
+        self._note_fetched()
 
     def save_certificate(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `bitdew verify` checks the output against."""
@@ -94,6 +98,16 @@ class Result:
         for data_id in {chunk.id for chunk in self._output.chunks}:
             if self._transport.store.has(data_id):
                 os.link(self._transport.store.path(data_id), Path(self._kept.name, data_id))
+
+    def _then_note_fetched(self, blocks: Iterator[Any]) -> Iterator[Any]:
+        yield from blocks
+        self._note_fetched()
+
+    def _note_fetched(self) -> None:
+        """Until the master hears this, it keeps the output."""
+        if self._transport.durable:
+            with suppress(BitdewError):
+                self._transport.api.send("POST", f"/jobs/{self.status.id}/fetched")
 
     def _blocks(self, chunk: DataChunk) -> Iterator[Columns]:
         if chunk.size and self._kept:

@@ -42,6 +42,11 @@ class Placement:
         """Whether `instructions` left decisions for its next call."""
         return self._settler.busy
 
+    @property
+    def short(self) -> int:
+        """How many data want more copies than there are hosts for."""
+        return len(self._settler.short)
+
     def declare(
         self, key: str, owner: str, attributes: Attributes, now: float, kind: Kind = Kind.WORKING
     ) -> None:
@@ -207,6 +212,11 @@ class Placement:
         self.wishes.in_grace.pop(site, None)
         for datum in list(self.holdings.at[site]):
             self._set(datum, site, None)
+        for by_site in self.holdings.at, self._lent, self._settler.loans:
+            if not by_site.get(site):
+                by_site.pop(site, None)
+        self.depots.succeeded(site)
+        self.swarm.forget_site(site)
 
     def stored(self, site: str, data_id: str) -> None:
         datum = self._data.get(data_id)

@@ -66,6 +66,13 @@ class Swarm:
                     del self._seeding[datum]
             self._waiting[site] = None
 
+    def forget_site(self, site: str) -> None:
+        """Once it has no transfers left."""
+        self._inboxes.pop(site, None)
+        self._waiting.pop(site, None)
+        if not self._uploads[site]:
+            del self._uploads[site]
+
     def queued(self, site: str) -> list[Datum]:
         return [*self._inboxes[site].from_master, *self._inboxes[site].from_peers]
 

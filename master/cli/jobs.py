@@ -1,6 +1,5 @@
 """Commands about jobs that were submitted."""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,13 +33,15 @@ def jobs(as_json: bool) -> None:
             job.id,
             job.name,
             job.submitter,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(job.submitted)),
+            showing.moment(job.submitted),
             f"{job.certified}/{job.tasks}",
             job.waiting or job.state,
+            showing.kept_until(job),
         )
         for job in found
     ]
-    return showing.print_table(("ID", "NAME", "SUBMITTER", "SUBMITTED", "CERTIFIED", "STATE"), rows)
+    headings = "ID", "NAME", "SUBMITTER", "SUBMITTED", "CERTIFIED", "STATE", "KEPT UNTIL"
+    return showing.print_table(headings, rows)
 
 
 @click.command()
@@ -52,7 +53,8 @@ def status(job: str, as_json: bool) -> None:
     if as_json:
         showing.print_json(found)
     else:
-        click.echo("\n".join([*showing.summary(found), *filter(None, [found.error])]))
+        lines = [*showing.summary(found), *showing.retention(found), found.error]
+        click.echo("\n".join(filter(None, lines)))
 
 
 @click.command()
@@ -100,4 +102,11 @@ def forget(job: str) -> None:
     _handle(job).forget()
 
 
-COMMANDS = [jobs, status, wait, fetch, logs, cancel, forget]
+@click.command()
+@click.argument("job")
+def keep(job: str) -> None:
+    """Keep an ended job, with its output and logs, until it is forgotten by hand."""
+    _handle(job).keep()
+
+
+COMMANDS = [jobs, status, wait, fetch, logs, cancel, forget, keep]

@@ -60,10 +60,10 @@ class NodeCalls:
         """A failed node's last output, which would otherwise go with its disk."""
         self._admit(token)
         if token not in self._reported:
-            self._reported.add(token)
+            self._reported = {token, *filter(self._lease_left, self._reported)}
             call.content.seek(0)
             words = call.content.read(limits.GREETING_BYTES).decode(errors="replace").strip()
-            log.warn("node {words}", words=words.replace("\n", "\n    "))
+            log.warn("node {words}", words=words)
 
     def _admit(self, token: str) -> None:
         if not self._lease_left(token):

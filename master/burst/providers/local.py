@@ -13,6 +13,7 @@ from master.burst.providers import processes
 from master.burst.providers.base import Launch, ProviderError, label_prefix
 from master.core.sites import Listed, Presence, Trouble
 
+_LOGS_KEPT = 100
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 
 
@@ -26,6 +27,8 @@ class Provider:
     def start(self, launch: Launch) -> None:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for old in sorted(self._folder.glob("*.log"), key=os.path.getmtime)[:-_LOGS_KEPT]:
+                old.unlink(missing_ok=True)
             log = self._folder / f"{launch.name}.log"
             with tempfile.TemporaryFile(buffering=0) as program, log.open("ab") as output:
                 program.write(boot.local_program(self._config, launch).encode())

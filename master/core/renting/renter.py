@@ -65,7 +65,10 @@ class Renter:
     def turn(self, now: float) -> None:
         """Call this every second or so, and then carry out the fleet's orders."""
         fleet, jobs = self._fleet, self._scheduler.jobs
-        self.tenants = {key: tenant for key, tenant in self.tenants.items() if key in jobs}
+        for ended in self.tenants.keys() - jobs.keys():
+            del self.tenants[ended]
+            if all(node.job != ended for node in fleet.nodes.values()):
+                fleet.books.set_limit(bill_of(ended), None)
         fleet.look(now)
         self._keep_standing(now)
         for tenant in sorted(self.tenants.values(), key=lambda tenant: tenant.due):

@@ -48,8 +48,13 @@ def examine(home: Path) -> Iterator[Finding]:
     api = Api(login.address, login.pin, login.token, nearby=nearby)
     for finding in contact.compare(api, lambda api: api.call("GET", "/reflection", Reflection)):
         yield _own_clock() if nearby and finding.check == "clock" else finding
-    if nearby:
-        yield from _of_master(home, login, api.call("GET", "/examination", Examination))
+    try:
+        master = api.call("GET", "/examination", Examination) if nearby else None
+    except BitdewError as error:
+        yield fail("health", str(error), "read master.log, and restart the master")
+        return
+    if master:
+        yield from _of_master(home, login, master)
 
 
 def _without_master(home: Path) -> Iterator[Finding]:

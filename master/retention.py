@@ -74,6 +74,8 @@ class Retention:
                 await self._sweep()
             except (BitdewError, sqlite3.OperationalError) as error:
                 log.error("cannot apply the retention rule: {error}", error=error)
+            except Exception:
+                log.failure("the retention rule failed")
 
     def _set_term(self, job: str, term: Term) -> None:
         with self._hub.journal.at_once():
@@ -112,6 +114,7 @@ class Retention:
             return
         if any(collection.attributes.pin == name for collection in holdings.named):
             return
+        self.aging.clear(Idler.HOST, name)  # the next host may be given the same name
         hub.members.remove(name)
         hub.scheduler.forget(name)
         hub.poke()

@@ -75,3 +75,6 @@ class Aging:
         )
         query = "SELECT key FROM idle WHERE kind = ? AND since < ?"
         return [key for (key,) in journal.read(query, kind.name, self.now - seconds)]
+
+    def clear(self, kind: Idler, key: str) -> None:
+        self._journal.write("DELETE FROM idle WHERE kind = ? AND key = ?", kind.name, key)

@@ -70,7 +70,8 @@ class Image:
         elif instruction in ("ARG", "ENV"):
             self.env |= dict(word.split("=", 1) for word in shlex.split(rest))
         else:
-            assert instruction in ("FROM", "USER", "VOLUME", "EXPOSE", "ENTRYPOINT", "CMD")
+            known = "FROM", "USER", "VOLUME", "EXPOSE", "HEALTHCHECK", "ENTRYPOINT", "CMD"
+            assert instruction in known
             self.settings[instruction] = rest
 
     def _build_step(self, script):
@@ -113,8 +114,11 @@ def test_the_dockerfile_gives_a_master_whose_slots_are_confined(image, tmp_path)
         assert f":{image.settings['EXPOSE']}," in until(master.said)
         assert dict(pairs(bitdew(SUBMIT))) == WORDS
         assert dict(pairs(bitdew("submit /srv/pry.py --range 1"))) == CONFINED
+        check = image.argv(*json.loads(image.settings["HEALTHCHECK"].partition("CMD")[2]))
+        assert command(check).stdout == b"ok\n"
         master.process.terminate()
         assert master.process.wait() == 0
+        assert command(check, check=False).returncode == 1
         assert (home / "operator.json").stat().st_uid != os.getuid()
     finally:
         master.kill()

@@ -20,7 +20,11 @@ _OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _INTERNET = ipaddress.ip_network("198.18.0.0/16")
 _INTERNET6 = ipaddress.ip_network("2001:db8::/64")
 _LAN = ipaddress.ip_network("192.168.1.0/24")
-_MASQUERADE = {"ordinary": "masquerade", "symmetric": "masquerade random"}
+_MASQUERADE = {
+    "ordinary": "masquerade",
+    "symmetric": "masquerade random",
+    "remapping": "meta l4proto tcp masquerade to :2000-20000",  # another port, but the same for all
+}
 
 # Without the input chain, an early SYN would be reset and would take the port from a hole punch.
 _ROUTER = """
@@ -124,6 +128,12 @@ class Node:
         """Drop all traffic but that with one address, and its own on loopback."""
         family = "ip6" if ":" in allowed_ip else "ip"
         self._run(["nft", "-f", "-"], _BLOCKADE.format(family=family, address=allowed_ip))
+
+    def open_only(self, port):
+        """Drop what arrives for any other TCP port."""
+        rule = f"iifname eth0 tcp dport != {port} drop"
+        chain = f"chain input {{ type filter hook input priority filter; {rule}; }}"
+        self._run(["nft", "-f", "-"], f"table inet firewall {{\n{chain}\n}}\n")
 
     @property
     def _path(self):

@@ -1,0 +1,74 @@
+"""Metrics and the health check, of a real master."""
+
+import sqlite3
+from contextlib import closing
+
+from bitdew import Job
+from bitdew.wire.operating import Scraper
+from support import until
+from support.cluster import one_line
+from support.monitoring import https, samples
+
+
+def test_only_the_scrapers_token_reads_metrics_and_it_opens_nothing_else(cluster):
+    cluster.serve(slots=0)
+    folder = cluster.folder / "it's: #1"
+    assert f'ca_file: "{folder}/bitdew.crt"' in cluster.bitdew("scraper", folder).stdout.decode()
+    token = (folder / "bitdew.token").read_text()
+    assert "PRIVATE" not in (folder / "bitdew.crt").read_text()
+    assert (folder / "bitdew.token").stat().st_mode & 0o077 == 0
+    assert https(cluster, "/metrics", token)[0] == 200
+    for wrong in None, token[:-1], "é":
+        assert https(cluster, "/metrics", wrong)[0] == 401
+    for path in "/jobs", "/hosts", "/scraper", "/examination", "/reflection":
+        assert https(cluster, path, token)[0] == 401
+
+    renewed = cluster.api.call("POST", "/scraper", Scraper).token
+    cluster.master.kill()
+    cluster.serve(slots=0)
+    assert [https(cluster, "/metrics", each)[0] for each in (token, renewed)] == [401, 200]
+    assert not any(secret in cluster.master.said() for secret in (token, cluster.login.token))
+
+
+def test_metrics_follow_the_grid_and_name_nobody(cluster):
+    cluster.serve()
+    token = cluster.api.call("GET", "/scraper", Scraper).token
+
+    def scrape():
+        return samples(https(cluster, "/metrics", token)[1])
+
+    before = scrape()
+    agent = cluster.volunteer('eve"} 1')
+    status = cluster.grid.run(Job(lambda n: [(n, n)]), range(4), chunk_records=1).status
+    now = scrape()
+    assert now["bitdew_hosts", "online"] == 2 and now["bitdew_slots", "false"] == 1
+    assert now["bitdew_jobs_ended_total", "done"] == 1
+    assert now[("bitdew_runs_total",)] == status.runs
+    assert now[("bitdew_certified_tasks_total",)] == status.tasks
+    agent.kill()
+    until(lambda: scrape()["bitdew_hosts", "offline"] == 1)
+    cluster.api.send("POST", "/revocations", 'eve"} 1')
+    now = scrape()
+    assert [now["bitdew_hosts", state] for state in ("online", "offline", "banned")] == [1, 0, 1]
+    assert now[("bitdew_runs_total",)] == status.runs
+    assert now.keys() == before.keys()
+
+
+def test_health_fails_while_the_catalog_or_the_store_cannot_be_written(cluster):
+    cluster.serve(slots=0)
+    assert https(cluster, "/health", method="HEAD") == (200, "")
+    assert cluster.bitdew("health").stdout == b"ok\n"
+    with closing(sqlite3.connect(cluster.home / "catalog.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (cluster.home / "store" / "incoming").rmdir()
+        until(lambda: https(cluster, "/health", method="HEAD")[0] == 503)
+        assert https(cluster, "/health")[1] == "catalog failing\nstore failing\ndisk ok\nfiles ok\n"
+        assert "catalog: database is locked" in one_line(cluster.bitdew("health", check=False))
+    (cluster.home / "store" / "incoming").mkdir()
+    until(lambda: https(cluster, "/health")[0] == 200)
+    assert cluster.master.said().count("the catalog check fails") == 1
+
+    (cluster.home / "catalog.db").unlink()
+    until(lambda: "catalog failing" in https(cluster, "/health")[1])
+    cluster.master.kill()
+    assert "cannot reach" in one_line(cluster.bitdew("health", check=False))

@@ -6,6 +6,7 @@ from random import choice
 from typing import TYPE_CHECKING
 
 from bitdew.data.names import whole
+from bitdew.errors import shorten
 from bitdew.wire import messages as m
 from bitdew.wire.addresses import Address
 from bitdew.wire.relaying import Forwarder
@@ -15,6 +16,8 @@ from bitdew.wire.transfers import Link
 if TYPE_CHECKING:
     from master.hub import Hub
 
+_PARTINGS = 20_000
+_PARTING_LENGTH = 200
 _PUNCH_SECONDS = 3  # by when a host that got no direct link has asked for a relay
 _MASTER_CARD = m.Card(m.MASTER_RELAY, bytes(32), [])
 
@@ -63,9 +66,12 @@ class Introductions:
         self._hub = hub
         self._contacts: dict[str, Contact] = {}
         self._relays: dict[Contact, None] = {}
+        self.partings: dict[str, str] = {}
+        """Why each of the latest to go offline did."""
 
     def arrive(self, contact: Contact) -> None:
         self._contacts[contact.name] = contact
+        self.partings.pop(contact.name, None)
         self.set_relaying(contact.name, contact.door.relays)
 
     def set_relaying(self, name: str, relays: bool) -> None:
@@ -77,6 +83,9 @@ class Introductions:
 
     def leave(self, contact: Contact) -> None:
         del self._contacts[contact.name]
+        self.partings[contact.name] = shorten(contact.link.parting, _PARTING_LENGTH)
+        if len(self.partings) > _PARTINGS:
+            del self.partings[next(iter(self.partings))]
         self._relays.pop(contact, None)
         for other in contact.acquaintances.values():
             del other.acquaintances[contact.name]

@@ -1,10 +1,11 @@
 """The bodies of the API's calls that sum up the grid, or list it a page at a time."""
 
+from enum import StrEnum
 from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, Struct
 
-from bitdew.wire.api import Name
+from bitdew.wire.api import HostStatus, Name, OwnerStatus
 
 T = TypeVar("T")
 
@@ -21,10 +22,35 @@ class Page(Struct, Generic[T]):
     rows: list[T]
 
 
+class Doing(StrEnum):
+    WORKING = "working"
+    IDLE = "idle"
+    PAUSED = "paused"
+    BANNED = "banned"
+    OFFLINE = "offline"
+
+
+class Standing(StrEnum):
+    TRUSTED = "trusted"
+    PROVEN = "proven"
+    UNPROVEN = "unproven"
+    REFUTED = "refuted"
+    BANNED = "banned"
+
+
+class HostRow(HostStatus, kw_only=True):
+    doing: Doing
+    standing: Standing
+
+
+class OwnerRow(OwnerStatus, kw_only=True):
+    standing: Standing
+
+
 class Overview(Struct):
     account: str
     operator: bool
-    hosts: dict[str, int]  # by what they are doing
+    hosts: dict[Doing, int]
     routes: dict[str, int]
     slots: int
     busy_slots: int

@@ -15,6 +15,7 @@ from bitdew.wire.api import (
     PoolStatus,
     Redemption,
 )
+from certify.reputation import LOSSES_TO_BAN, Reputation
 from master.api.web import Call, Role, route
 from master.catalog.members import Member, Members, owner_name
 from master.core.renting.tenants import open_to
@@ -62,12 +63,13 @@ class MemberCalls:
 
     @route("GET", "/owners", Role.SUBMITTER)
     def owners(self, call: Call) -> list[OwnerStatus]:
-        return self.all_owners()
+        return self.describe_owners(self._members.hosts())
 
-    def all_owners(self) -> list[OwnerStatus]:
-        reputations, members = self._hub.reputations, self._members.hosts()
+    def describe_owners(self, members: list[Member]) -> list[OwnerStatus]:
+        reputations = self._hub.reputations
         banned = {member.owner for member in members if member.banned}
         names = {member.owner for member in members} | reputations.keys()
+        new = Reputation()
         return [
             OwnerStatus(
                 name,
@@ -78,28 +80,37 @@ class MemberCalls:
                 len(r.lost),
                 r.excused,
             )
-            for name, r in ((name, reputations[name]) for name in sorted(names))
+            for name, r in ((name, reputations.get(name, new)) for name in sorted(names))
         ]
 
     @route("GET", "/hosts", Role.SUBMITTER)
     def hosts(self, call: Call) -> list[HostStatus]:
-        return self.all_hosts()
+        return list(map(self.describe, self.everyone()))
 
-    def all_hosts(self) -> list[HostStatus]:
-        return list(map(self._describe, [*self._local, *self._members.hosts()]))
+    def everyone(self) -> list[Member]:
+        return [*self._local, *self._members.hosts()]
 
     @route("GET", "/pool", Role.SUBMITTER)
     def pool(self, call: Call) -> PoolStatus:
-        hosts = [host for host in self._hub.scheduler.hosts.values() if not host.reserved]
+        online = self._hub.scheduler.hosts.values()
+        hosts = [host for host in online if not host.reserved]
         hosts = [host for host in hosts if host.tenancy is None or host.tenancy.shared]
         markets = open_to(self._hub.renting.fleet, call.account, private=False)
         return PoolStatus(
             sum(host.slots for host in hosts),
             sum(host.slots for host in hosts if host.may_see_private),
             sum(market.site.slots * market.site.max_nodes for market in markets),
+            sorted({(host.python, " ".join(host.platform.split()[:2])) for host in online}),
         )
 
-    def _describe(self, member: Member) -> HostStatus:
+    def _why_away(self, member: Member) -> str:
+        if member.revoked:
+            return "its owner was revoked"
+        if member.banned:
+            return f"its owner was refuted in {LOSSES_TO_BAN} jobs"
+        return self._hub.introductions.partings.get(member.name, "")
+
+    def describe(self, member: Member) -> HostStatus:
         host = self._hub.scheduler.hosts.get(member.name)
         away = HostState.BANNED if member.banned else HostState.OFFLINE
         return HostStatus(
@@ -109,5 +120,7 @@ class MemberCalls:
             member.trusted,
             host.slots if host else member.slots,
             len(host.runs) if host else 0,
-            host.reason if host else "",
+            host.reason if host else self._why_away(member),
+            round(1 / host.record.slowness, 2) if host and host.record.known else None,
+            self._hub.introductions.route_of(member.name),
         )

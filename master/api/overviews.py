@@ -4,12 +4,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import astuple
 
 from bitdew.errors import BitdewError
 from bitdew.wire.api import HostState, HostStatus, JobState, JobStatus, OwnerStatus
-from bitdew.wire.overviews import Overview, Page, PageQuery
+from bitdew.wire.overviews import Doing, HostRow, Overview, OwnerRow, Page, PageQuery, Standing
 from bitdew.wire.timelines import Timeline, TimelineQuery
+from certify.reputation import PROVEN_AFTER
 from master.api.jobs import JobCalls
 from master.api.members import MemberCalls
 from master.api.web import Call, Role, route
@@ -17,10 +20,14 @@ from master.catalog.members import OPERATOR
 from master.hub import Hub
 
 _REST_FACTOR = 200
+_ORDERS = {
+    field: {value: place for place, value in enumerate(kind)}
+    for field, kind in (("doing", Doing), ("standing", Standing))
+}
 _OWN_JOBS = "FROM jobs WHERE ? IN (submitter, 'operator')"
 
 T = TypeVar("T")
-Row = TypeVar("Row", HostStatus, OwnerStatus)
+Row = TypeVar("Row", HostRow, OwnerRow)
 
 
 class _Rationed(Generic[T]):
@@ -42,12 +49,12 @@ class OverviewCalls:
     def __init__(self, hub: Hub, jobs: JobCalls, members: MemberCalls) -> None:
         self._hub = hub
         self._status = jobs.status
-        self._hosts = _Rationed(members.all_hosts)
-        self._owners = _Rationed(members.all_owners)
+        self._members = members
+        self._roster = _Rationed(self._read_roster)
 
     @route("GET", "/overview", Role.SUBMITTER)
     def overview(self, call: Call) -> Overview:
-        hosts = self._hosts()
+        hosts, _ = self._roster()
         online = [host for host in hosts if host.state is HostState.ONLINE]
         jobs = self._hub.journal.read(
             f"SELECT state, count(*) {_OWN_JOBS} GROUP BY 1", call.account
@@ -55,7 +62,7 @@ class OverviewCalls:
         return Overview(
             call.account,
             call.account == OPERATOR,
-            Counter(map(_doing, hosts)),
+            Counter(host.doing for host in hosts),
             Counter(host.route for host in online if host.route),
             sum(host.slots for host in online),
             sum(min(host.running, host.slots) for host in online),
@@ -63,12 +70,12 @@ class OverviewCalls:
         )
 
     @route("GET", "/pages/hosts", Role.SUBMITTER)
-    def hosts(self, call: Call) -> Page[HostStatus]:
-        return _page(self._hosts(), HostStatus, call.query(PageQuery))
+    def hosts(self, call: Call) -> Page[HostRow]:
+        return _page(self._roster()[0], HostRow, call.query(PageQuery))
 
     @route("GET", "/pages/owners", Role.SUBMITTER)
-    def owners(self, call: Call) -> Page[OwnerStatus]:
-        return _page(self._owners(), OwnerStatus, call.query(PageQuery))
+    def owners(self, call: Call) -> Page[OwnerRow]:
+        return _page(self._roster()[1], OwnerRow, call.query(PageQuery))
 
     @route("GET", "/pages/jobs", Role.SUBMITTER)
     def jobs(self, call: Call) -> Page[JobStatus]:
@@ -88,13 +95,40 @@ class OverviewCalls:
         status, query = self._status(call, job), call.query(TimelineQuery)
         return self._hub.timelines.show(status, query, to_operator=call.account == OPERATOR)
 
+    def _read_roster(self) -> tuple[list[HostRow], list[OwnerRow]]:
+        members = self._members.everyone()
+        strangers = {member.owner for member in members if not member.trusted}
+        trusted = {member.owner for member in members} - strangers
+        owners = {
+            owner.name: OwnerRow(
+                *astuple(owner), standing=_standing(owner, trusted=owner.name in trusted)
+            )
+            for owner in self._members.describe_owners(members)
+        }
+        hosts = []
+        for host in map(self._members.describe, members):
+            believed = host.trusted and host.state is not HostState.BANNED
+            standing = Standing.TRUSTED if believed else owners[host.owner].standing
+            hosts.append(HostRow(*astuple(host), doing=_doing(host), standing=standing))
+        return hosts, list(owners.values())
 
-def _doing(host: HostStatus) -> str:
+
+def _doing(host: HostStatus) -> Doing:
     if host.state is not HostState.ONLINE:
-        return host.state.value
+        return Doing(host.state)
     if host.running:
-        return "working"
-    return "paused" if host.reason or not host.slots else "idle"
+        return Doing.WORKING
+    return Doing.PAUSED if host.reason or not host.slots else Doing.IDLE
+
+
+def _standing(owner: OwnerStatus, *, trusted: bool) -> Standing:
+    if owner.banned:
+        return Standing.BANNED
+    if trusted:
+        return Standing.TRUSTED
+    if owner.lost:
+        return Standing.REFUTED
+    return Standing.PROVEN if owner.clean >= PROVEN_AFTER else Standing.UNPROVEN
 
 
 def _page(rows: list[Row], kind: type[Row], query: PageQuery) -> Page[Row]:
@@ -103,9 +137,10 @@ def _page(rows: list[Row], kind: type[Row], query: PageQuery) -> Page[Row]:
         raise BitdewError(f"sort is one of {', '.join(kind.__struct_fields__)}, not {field!r}")
     if search:
         rows = [row for row in rows if search in row.name.casefold()]
-    value = attrgetter(field)
-    known = [row for row in rows if value(row) is not None]
-    rows = sorted(known, key=value, reverse=query.sort.startswith("-")) + [
-        row for row in rows if value(row) is None
-    ]
+    key: Callable[[Row], Any] = attrgetter(field)
+    if order := _ORDERS.get(field):
+        key = lambda row: order[getattr(row, field)]  # noqa: E731
+    unknown = [row for row in rows if key(row) is None]
+    known = [row for row in rows if key(row) is not None] if unknown else rows
+    rows = sorted(known, key=key, reverse=query.sort.startswith("-")) + unknown
     return Page(len(rows), rows[query.offset : query.offset + query.limit])

@@ -15,7 +15,7 @@ class Recorder:
         self._disputed: dict[TaskId, Task] = {}
 
     def add(self, run: Run) -> None:
-        if run.started is None and run.fate not in (Fate.RETURNED, Fate.FAILED):
+        if run.started in (None, run.ended) and run.fate not in (Fate.RETURNED, Fate.FAILED):
             return  # it never left its host's queue
         history, host, task = self.history, run.host, run.task
         if task.disputed and len(history.disputes) < DISPUTES:
@@ -56,7 +56,7 @@ class Recorder:
             kind = Kind.BACKUP
         elif run.drawn or run.rivals or run.spot:
             kind = Kind.CHECK
-        start = max(0.0, (run.assigned if run.started is None else run.started) - self._origin)
+        start = max(0.0, (end if run.started is None else run.started) - self._origin)
         return Bar(start, max(start, end - self._origin), task.stage > MAP_STAGE, kind, fate, task)
 
 

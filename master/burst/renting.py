@@ -225,8 +225,7 @@ class Renting:
         for host in hosts:
             if session := hub.sessions.get(host):
                 session.drop("its node has been stopped", final=True)
-            hub.scheduler.enrolled.discard(host)
-            hub.placement.forget(host)
+            hub.scheduler.forget(host)
 
 
 def _hashed(token: str) -> bytes:

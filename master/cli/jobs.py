@@ -36,11 +36,11 @@ def jobs(as_json: bool) -> None:
             showing.moment(job.submitted),
             f"{job.certified}/{job.tasks}",
             job.waiting or job.state,
-            showing.kept_until(job),
+            showing.expiry(job),
         )
         for job in found
     ]
-    headings = "ID", "NAME", "SUBMITTER", "SUBMITTED", "CERTIFIED", "STATE", "KEPT UNTIL"
+    headings = "ID", "NAME", "SUBMITTER", "SUBMITTED", "CERTIFIED", "STATE", "EXPIRES"
     return showing.print_table(headings, rows)
 
 

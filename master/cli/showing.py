@@ -56,8 +56,7 @@ def deliver(result: "Result", output: Path | None, format: str, certificate: Pat
     if output:
         result.save(output, format)
     else:
-        result.write(stream := terminal.results(), format)
-        stream.flush()
+        result.write(terminal.results(), format)
     if certificate:
         result.save_certificate(certificate)
 
@@ -66,23 +65,20 @@ def moment(unix: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix))
 
 
-def kept_until(status: "JobStatus") -> str:
+def expiry(status: "JobStatus") -> str:
+    """When the master forgets an ended job."""
     if not (retained := status.retained):
         return ""
     if retained.until:
-        return moment(retained.until) + " (not fetched)" * (retained.term == "unfetched")
-    return "fetched" if retained.term == "unfetched" else "forgotten"
+        return moment(retained.until) + " (not fetched yet)" * (retained.term == "unfetched")
+    return "not before it is fetched" if retained.term == "unfetched" else "never"
 
 
 def retention(status: "JobStatus") -> list[str]:
-    if not (retained := status.retained):
+    if not status.retained:
         return []
-    what = "it is" if retained.term == "no output" else "its output is"
-    if retained.term == "unfetched":
-        what = "its output has not been fetched, and is"
-    if not retained.until:
-        return [f"{what} kept until it is {kept_until(status)}"]
-    return [f"{what} kept until {moment(retained.until)}; `bitdew keep {status.id}` keeps it on"]
+    hint = f"; `bitdew keep {status.id}` keeps it for good" * bool(status.retained.until)
+    return [f"expires: {expiry(status)}{hint}"]
 
 
 def summary(status: "JobStatus") -> list[str]:

@@ -45,8 +45,9 @@ def test_a_job_goes_only_once_its_submitter_has_all_of_its_output(cluster):
     assert len(list(read.result())) == 7
 
     until(lambda: jobs(cluster) == {adas, awaited.id, peeked.id, kept.id})
-    assert "not been fetched, and is kept until" in cluster.bitdew("status", adas).stdout.decode()
-    assert kept.status().retained.until is None
+    assert "expires: not before it is fetched" in cluster.bitdew("status", adas).stdout.decode()
+    assert f"{kept.id} " in (listed := cluster.bitdew("jobs").stdout.decode())
+    assert listed.count("never") == 1
     cluster.bitdew("fetch", adas, "-o", "out", home=ada)
     until(lambda: jobs(cluster) == {awaited.id, peeked.id, kept.id})
     assert dict(awaited.result()) == {n: n * n for n in range(4)}

@@ -80,7 +80,7 @@ def _of_master(home: Path, login: Login, master: Examination) -> Iterator[Findin
     unfetched = f" ({master.unfetched} outputs were never fetched)" * bool(master.unfetched)
     yield machine.disk(home, _FREE_SPACE + unfetched)
     needed = master.enrolled + _SPARE_FILES
-    yield machine.files(master.file_limit, needed, f"its {master.enrolled:,} hosts")
+    yield machine.files(master.file_limit, needed, "its hosts")
     yield _pythons(master.pythons)
 
 
@@ -100,6 +100,8 @@ def _advertised(master: Examination, pin: bytes) -> Iterator[Finding]:
         yield skip("nat", "the advertised name has no address here")
     elif not any(ip.is_loopback or str(ip) in own for ip in found):
         yield ok("nat", f"{found[0]} is not this machine's: it must forward port {address.port}")
+    elif all(ip.is_loopback for ip in found):
+        yield skip("nat", "the advertised address is loopback")
     elif any(ip.is_global for ip in found):
         yield ok("nat", "none: the advertised address is public, and this machine's own")
     else:

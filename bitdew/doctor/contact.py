@@ -15,24 +15,28 @@ from bitdew.errors import BitdewError
 from bitdew.wire.addresses import Address
 from bitdew.wire.messages import PROTOCOL_VERSION
 from bitdew.wire.operating import Reflection
-from bitdew.wire.proxies import proxy_for
+from bitdew.wire.proxies import Proxy, proxy_for
 
 _WAIT_SECONDS = 5
 _SKEW_SECONDS = 30
 SET_CLOCK = "turn on time synchronisation, on Linux with `timedatectl set-ntp true`"
 
 
-def shown_pin(address: Address, *, nearby: bool = False) -> bytes:
-    """Of whatever answers there, by the route that members take. Nothing is sent to it."""
-
-    proxy = None if nearby else proxy_for(address)
+def secure(plain: socket.socket) -> tuple[ssl.SSLSocket, bytes]:
+    """The connection under TLS, and the pin of whatever answered. Compare it before sending."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    secured = context.wrap_socket(plain)
+    return secured, hashlib.sha256(secured.getpeercert(True) or b"").digest()
+
+
+def _shown_pin(address: Address, proxy: Proxy | None) -> bytes:
     with socket.create_connection(proxy.address if proxy else address, _WAIT_SECONDS) as plain:
         if proxy:
             proxy.tunnel(plain, address)
-        with context.wrap_socket(plain) as secure:
-            return hashlib.sha256(secure.getpeercert(True) or b"").digest()
+        secured, pin = secure(plain)
+        secured.close()
+        return pin
 
 
 def reach(check: str, address: Address, pin: bytes, *, nearby: bool = False) -> Finding:
@@ -43,7 +47,7 @@ def reach(check: str, address: Address, pin: bytes, *, nearby: bool = False) -> 
         return fail(check, str(error), "mend HTTPS_PROXY, or name the master in NO_PROXY")
     route = f"{address} through the proxy at {proxy.address}" if proxy else str(address)
     try:
-        if shown_pin(address, nearby=nearby) == pin:
+        if _shown_pin(address, proxy) == pin:
             return ok(check, f"{route} answers, with the pinned certificate")
         found = f"{route} shows another certificate than the pinned one"
         remedy = (
@@ -52,7 +56,10 @@ def reach(check: str, address: Address, pin: bytes, *, nearby: bool = False) -> 
         )
     except OSError as error:
         found = f"cannot reach {route}: {error.strerror or error}"
-        if isinstance(error, ssl.SSLError):
+        if "handshake operation timed out" in found:
+            found = f"{route} takes the connection, but does not answer"
+            remedy = "the master is frozen or overloaded, or something else listens there"
+        elif isinstance(error, ssl.SSLError):
             remedy = "what answers there is no master: check the port"
         elif proxy:
             remedy = "check HTTPS_PROXY, and that the proxy allows CONNECT to that port"

@@ -11,10 +11,11 @@ from bitdew.errors import BitdewError
 from bitdew.wire import credentials
 from bitdew.wire.operating import CHECKUP, Checkup, Reflection
 from certify.keys import Identity, Purpose
-from support import ROOT
+from support import ROOT, until
 from support.cluster import VOLUNTEER, command
 from support.monitoring import findings
 from support.servers import http_proxy
+from volunteer import control
 
 NO_TRIAL = {"BITDEW_SANDBOX": "none such"}  # a trial takes a while
 
@@ -31,11 +32,12 @@ def verdicts(found):
 def test_a_volunteers_doctor_names_each_trouble_and_leaves_the_agent_alone(cluster):
     cluster.serve(slots=0, program=[sys.executable, ROOT / "tests/support/jumping.py", "master"])
     agent = cluster.volunteer("ada")
-    found = verdicts(doctor(agent.home))
-    assert found.pop("disk") != "fail" and set(found.values()) == {"ok"}
-    assert set(found) == {
-        *("master", "clock", "versions", "member", "nat", "agent", "sandbox", "files")
-    }
+    until(lambda: control.read_status(agent.home).connected)
+    found = doctor(agent.home)
+    assert "without a sandbox" in found.pop("agent")["found"]
+    assert found.pop("disk")["verdict"] != "fail"
+    passed = "master", "clock", "versions", "member", "nat", "sandbox", "files"
+    assert verdicts(found) == dict.fromkeys(passed, "ok")
 
     cluster.master.process.send_signal(signal.SIGUSR1)
     with http_proxy("ada", "pa55word") as proxy:

@@ -1,12 +1,15 @@
 """Metrics and the health check, of a real master."""
 
+import socket
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
+
+import psutil
 
 from bitdew import Job
 from bitdew.wire.operating import Scraper
 from support import until
-from support.cluster import one_line
+from support.cluster import BITDEW, one_line
 from support.monitoring import https, samples
 
 
@@ -72,3 +75,14 @@ def test_health_fails_while_the_catalog_or_the_store_cannot_be_written(cluster):
     until(lambda: "catalog failing" in https(cluster, "/health")[1])
     cluster.master.kill()
     assert "cannot reach" in one_line(cluster.bitdew("health", check=False))
+
+
+def test_health_fails_when_file_descriptors_run_out(cluster):
+    master = cluster.serve(slots=0, program=["prlimit", "--nofile=64:200", *BITDEW])
+    process = psutil.Process(master.process.pid)
+    assert process.rlimit(psutil.RLIMIT_NOFILE) == (200, 200)
+    with ExitStack() as idle:
+        for _ in range(192 - process.num_fds()):
+            idle.enter_context(socket.create_connection(cluster.login.address))
+        until(lambda: "files failing" in https(cluster, "/health")[1])
+    until(lambda: https(cluster, "/health")[0] == 200)

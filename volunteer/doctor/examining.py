@@ -15,6 +15,7 @@ from volunteer import control, showing
 from volunteer.doctor import nat
 from volunteer.enrolling import has_joined
 from volunteer.sandbox import choosing
+from volunteer.sandbox.base import Sandbox
 
 _FILES = 1024
 _JOIN = "ask the operator for an invite, and run `bitdew-volunteer join --replace INVITE`"
@@ -89,4 +90,7 @@ def _agent(home: Path) -> Finding:
     if status.trouble:
         remedy = "if `master` above is ok, the agent runs with other proxy settings than this shell"
         return warn("agent", f"it is not connected: {status.trouble}", remedy)
+    if status.sandbox == Sandbox.name and status.slots:
+        found = "it runs without a sandbox: tasks may do whatever this user may do"
+        return warn("agent", found, "start it without --no-sandbox")
     return ok("agent", f"it is {status.state}" + f": {status.reason}" * bool(status.reason))

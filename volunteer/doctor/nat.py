@@ -1,11 +1,10 @@
 """What lies between this machine and its peers, judged from how the master sees it."""
 
 import http.client
-import ssl
-from hashlib import sha256
 
 from msgspec import DecodeError, msgpack, structs
 
+from bitdew.doctor import contact
 from bitdew.doctor.findings import Finding, ok, skip, warn
 from bitdew.wire.addresses import Address, plain_ip
 from bitdew.wire.operating import Checkup, Reflection
@@ -49,10 +48,9 @@ def classify(local: Address, seen: Address, second: int | None) -> Finding:
 
 def _look(master: Address, pin: bytes, checkup: Checkup) -> tuple[Address, Reflection, int | None]:
     """Dials as the agent does, but from another port, so as to take none of its callers."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with context.wrap_socket(sockets.connect(master, Address("", 0), _WAIT_SECONDS)) as secure:
-        if sha256(secure.getpeercert(True) or b"").digest() != pin:
+    secure, shown = contact.secure(sockets.connect(master, Address("", 0), _WAIT_SECONDS))
+    with secure:
+        if shown != pin:
             raise OSError("another certificate than the pinned one was shown")
         host, port = secure.getsockname()[:2]
         local, client = Address(str(plain_ip(host)), port), http.client.HTTPConnection(*master)

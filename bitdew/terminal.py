@@ -1,7 +1,9 @@
 """Keeps whatever a command prints from driving the terminal."""
 
+import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any, BinaryIO, TextIO, cast
 
 from bitdew.errors import printable
@@ -18,6 +20,9 @@ class _Text:
         self._stream.write(text[: len(text) - len(rest)] + printable(rest))
         return len(text)
 
+    def writelines(self, texts: Iterable[str]) -> None:
+        self.write("".join(texts))
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
@@ -27,7 +32,7 @@ class _Results:
         text = content.decode(errors="backslashreplace").replace("\r\n", "\n")
         sys.stdout.buffer.write(printable(text).encode())
 
-    def writelines(self, contents: Any) -> None:
+    def writelines(self, contents: Iterable[bytes]) -> None:
         for content in contents:
             self.write(content)
 
@@ -37,6 +42,7 @@ class _Results:
 
 def guard() -> None:
     """From now on, control codes in text on either standard stream are spelt out."""
+    os.environ["PYTHON_COLORS"] = "0"  # or the colours of tracebacks would be spelt out too
     for name in "stdout", "stderr":
         if stream := getattr(sys, name):  # a Windows service has none
             setattr(sys, name, _Text(stream))

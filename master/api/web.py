@@ -15,6 +15,7 @@ from twisted.logger import Logger
 from twisted.web import resource, server, static
 
 from bitdew import limits
+from bitdew.data.errors import Missing, StorageError
 from bitdew.errors import BitdewError
 from bitdew.wire.api import UPLOAD_TYPE, Problem
 from master.api.uploads import UploadBody
@@ -136,7 +137,8 @@ class _Router(resource.Resource):
             else:
                 body = answer if isinstance(answer, BufferedReader) else encode(answer)
         except BitdewError as error:
-            code, body = 404 if isinstance(error, NotFound) else 400, encode(Problem(str(error)))
+            problem = Problem(str(error), error.code if isinstance(error, StorageError) else "")
+            code, body = 404 if isinstance(error, NotFound | Missing) else 400, encode(problem)
         except Exception as error:
             log.failure("a request failed")
             code, body = 500, encode(Problem(f"the master failed: {error}"))

@@ -5,6 +5,7 @@ import click
 from bitdew import commands
 from master.cli import (
     backups,
+    dashboard,
     data,
     debugging,
     jobs,
@@ -25,6 +26,7 @@ from master.cli import (
         *jobs.COMMANDS,
         *debugging.COMMANDS,
         *verifying.COMMANDS,
+        *dashboard.COMMANDS,
         *data.COMMANDS,
         *operating.COMMANDS,
         *backups.COMMANDS,

@@ -3,6 +3,8 @@
 import ipaddress
 import secrets
 import socket
+import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -151,8 +153,9 @@ class Master:
             agent.revive()
 
     def _note_uptime(self, hub: Hub) -> None:
-        self._members.note_online(list(hub.sessions))
         hub.store.drop_stale_partials()
+        with suppress(sqlite3.OperationalError):  # or a full disk would end this loop for good
+            self._members.note_online(list(hub.sessions))
 
     def _attach(self, agent: LocalAgent, address: Address) -> None:
         identity, own = Identity(), agent.name == OWN_SLOTS

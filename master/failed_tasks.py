@@ -1,5 +1,7 @@
 """Keeps the input of the task that failed a job, so that its submitter can run it again."""
 
+import re
+import sqlite3
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -25,7 +27,16 @@ if TYPE_CHECKING:
 
 _GATHER_SECONDS = 30  # the job's end is not announced meanwhile
 _HINT = "To run {task} on your machine, under pdb: bitdew debug {job}"
-_LOCAL_HINT = "To run the job under pdb, use `bitdew debug` in place of `bitdew run`."
+_LOCAL_HINT = "To run the job under pdb: `bitdew debug JOB.py INPUT...`, or bitdew.run_here"
+_IN_A_FUNCTION = re.compile("(map|combine|reduce) failed on ")
+_MISHAPS = (
+    BitdewError,
+    Unavailable,
+    CorruptError,
+    OSError,
+    sqlite3.OperationalError,
+    defer.TimeoutError,
+)
 
 log = Logger()
 
@@ -38,22 +49,21 @@ class FailedTasks:
         """Call it before the job's data is let go. Adds to the job's error how to debug it."""
         hub = self._hub
         if not hub.durable:  # a private grid is gone before anybody could ask
-            if "Traceback (most recent call last)" in (status.error or ""):
+            if _IN_A_FUNCTION.match(status.error or ""):
                 status.error = f"{status.error}\n{_LOCAL_HINT}"
             return
-        spec = hub.journal.spec(status.id)
-        gathering = defer.Deferred.fromCoroutine(self._gather(spec, task))
         try:
+            spec = hub.journal.spec(status.id)
+            gathering = defer.Deferred.fromCoroutine(self._gather(spec, task))
             await gathering.addTimeout(_GATHER_SECONDS, hub.reactor)
             task = structs.replace(
                 task, inputs=tuple([await self._as_chunk(spec, each) for each in task.inputs])
             )
             self._hold(spec, task.needs + spec.chunks)
             await hub.sync(task.needs)
-        except (BitdewError, Unavailable, CorruptError, OSError, defer.TimeoutError) as error:
-            log.info("job {id}: its failed task is not kept: {error!r}", id=spec.id, error=error)
+        except _MISHAPS as error:
+            log.info("job {id}: its failed task is not kept: {error!r}", id=status.id, error=error)
             return
-        # The row is committed with the job's end.
         row = spec.id, msgpack.encode(task)
         hub.journal.write("INSERT OR REPLACE INTO failed_tasks VALUES (?, ?)", *row)
         status.error = f"{status.error}\n{_HINT.format(task=task.id, job=spec.id)}"

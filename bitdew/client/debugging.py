@@ -1,19 +1,25 @@
 """Runs a job, or the task that failed one, in this process and with the code that hosts run."""
 
 import contextlib
+import os
+import site
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from unittest import mock
 
 from bitdew.client import inputs, planning, shipping
 from bitdew.client.grid import Grid, Input, PathLike
+from bitdew.client.libraries import built_for
 from bitdew.client.splitting import Chunking, Splitter, split_range
 from bitdew.data.manifests import SCHEME
 from bitdew.data.names import DataChunk
-from bitdew.errors import BitdewError, printable
+from bitdew.environments import layout
+from bitdew.environments.guest import PACKAGES
+from bitdew.errors import BitdewError, Unreachable, printable
 from bitdew.jobs import bundles, codec
 from bitdew.jobs.blocks import read_blocks
 from bitdew.jobs.clearing import clear
@@ -21,11 +27,13 @@ from bitdew.jobs.context import task
 from bitdew.jobs.execution import Execution, own_error
 from bitdew.jobs.failures import user_traceback
 from bitdew.jobs.job import Job, check_whole
+from bitdew.jobs.loading import load_job_file
 from bitdew.jobs.spec import MAP_STAGE, SAMPLE_STAGE, Plan, Split, TaskId, TaskSpec
 from bitdew.jobs.worker import Worker
 from bitdew.store.disk import Store
 from bitdew.store.spans import Span, open_spans
 from bitdew.wire.debugging import FailedTask
+from certify.receipts import Outcome
 
 _SLOTS = 2  # to cut the input for
 
@@ -64,9 +72,9 @@ def run_here(
         else:
             cut = Splitter(parcel.job, _sources(data), chunking, bench.keep).run()
         plan = planning.make_plan(parcel.job, len(cut.splits), cut.size, _SLOTS)
-        bench.enter(parcel, sent)
+        loaded = bench.enter(parcel, sent)
         sample = cut.sample if plan.partitions > 1 else None
-        return bench.read(_all_tasks(bench, parcel.job, plan, cut.splits, sample))
+        return bench.read(_all_tasks(bench, loaded, plan, cut.splits, sample))
 
 
 def debug_job(
@@ -87,6 +95,7 @@ def debug_job(
         )
     with _bench(pdb=pdb) as bench:
         spans = bench.fetch(grid, spec.chunks + failed.task.needs)
+        bench.use_libraries(built_for(spec, spans))
         if code is None:
             worker = Worker(bench.folder, lambda _: None)
             bench.change_to(bench.folder / "work")
@@ -95,8 +104,7 @@ def debug_job(
             _unpack(spec.code.side_files, spans, bench.folder / "side")
             params = codec.decode(spec.params)[0]
             parcel = shipping.prepare(code, (bench.folder / "side").iterdir(), params)
-            bench.enter(parcel, params)
-            job = parcel.job
+            job = bench.enter(parcel, params)
         output = bench.run(job, spec.plan, failed.task)
         return bench.read(_slices(failed, output))
 
@@ -115,6 +123,7 @@ class _Bench:
 
     def __init__(self, folder: Path, undo: contextlib.ExitStack) -> None:
         self.folder = folder
+        self.libraries: list[str] = []
         self._undo = undo
         self._store = Store(folder / "store")
         self._output = Output()
@@ -128,34 +137,40 @@ class _Bench:
         kept = map(self.keep, grid.transport.read_ahead(dict.fromkeys(chunks)))
         return {chunk.id: self._store.locate(chunk.id) for chunk in kept}
 
+    def use_libraries(self, built: contextlib.AbstractContextManager[Path | None]) -> None:
+        """They come before this process's own, unless those are imported already."""
+        if prefix := self._undo.enter_context(built):
+            variables = layout.variables(prefix, sys.path, os.environ)  # for child processes
+            self._undo.enter_context(mock.patch.dict(os.environ, variables, clear=True))
+            sys.path.insert(0, str(prefix / PACKAGES))
+            site.addsitedir(sys.path[0])
+            self.libraries.append(sys.path[0])
+
     def change_to(self, work: Path) -> None:
         self._undo.enter_context(contextlib.chdir(work))
 
-    def enter(self, parcel: shipping.Parcel, params: dict[str, Any]) -> None:
-        """The code stays where it is, so that breakpoints in an editor hold."""
+    def enter(self, parcel: shipping.Parcel, params: dict[str, Any]) -> Job:
+        """The job, ready to run. Its code stays in place, so that an editor's breakpoints hold."""
         work = self.folder / "work"
         work.mkdir()
         for name, path in parcel.side_files.items():
             (work / name).parent.mkdir(parents=True, exist_ok=True)
             (work / name).symlink_to(path)
-        homes = [str(parcel.modules[parcel.name].parent)] if parcel.pickled is None else []
-        sys.path[:0] = [*homes, str(work)]
+        if parcel.libraries:
+            self.use_libraries(parcel.libraries.built())
+        file = parcel.modules[parcel.name] if parcel.pickled is None else None
+        sys.path[:0] = [str(file.parent), str(work)] if file else [str(work)]
         task.params = params
         self.change_to(work)
+        # With libraries, another process has loaded it, and the parcel holds a stand-in.
+        return load_job_file(file, parcel.name) if file and parcel.libraries else parcel.job
 
     def run(self, job: Job, plan: Plan, spec: TaskSpec) -> DataChunk:
         scratch, path = self.folder / "scratch", self._store.temporary()
         clear(scratch)
         spans = {chunk.id: self._store.locate(chunk.id) for chunk in spec.needs}
-        execution = Execution(job, plan, spec, spans, scratch)
-        try:
-            with path.open("wb") as file:
-                outcome = execution.perform(file)
-        except BaseException as error:
-            own = own_error(error)
-            if not isinstance(own, BitdewError):
-                own.add_note(execution.heading(error))
-            raise own from own.__cause__
+        with path.open("wb") as file:
+            outcome = _perform(Execution(job, plan, spec, spans, scratch), file)
         self._store.admit(path, outcome.output)
         self._output.counters.update(dict(outcome.counters))
         self._output.skipped += outcome.skipped
@@ -171,24 +186,38 @@ class _Bench:
         return self._output
 
 
+def _perform(execution: Execution, file: BinaryIO) -> Outcome:
+    try:
+        return execution.perform(file)
+    except BaseException as error:
+        own = own_error(error)
+        if not isinstance(own, BitdewError):
+            own.add_note(execution.heading(error))
+    raise own  # out here, our wrapping does not become its context
+
+
 @contextlib.contextmanager
 def _bench(*, pdb: bool) -> Iterator[_Bench]:
     """Leaves the process as it was. The debugger opens while the task's files still exist."""
     with contextlib.ExitStack() as undo:
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="bitdew-"))).resolve()
-        undo.callback(_forget_modules, list(sys.path), set(sys.modules))
+        bench = _Bench(folder, undo)
+        undo.callback(_forget_modules, list(sys.path), set(sys.modules), bench.libraries)
         undo.callback(setattr, task, "params", task.params)
         try:
-            yield _Bench(folder, undo)
+            yield bench
         except BaseException as error:
             if pdb:
                 _post_mortem(error)
             raise
 
 
-def _forget_modules(path: list[str], known: set[str]) -> None:
-    """Those from the job's folders: the next job may have others of the same names."""
-    added = [entry for entry in sys.path if entry not in path]
+def _forget_modules(path: list[str], known: set[str], libraries: list[str]) -> None:
+    """Those from the job's folders: the next job may have others of the same names.
+
+    Libraries stay, since native code cannot be imported twice.
+    """
+    added = [entry for entry in sys.path if entry not in path + libraries]
     sys.path[:] = path
     fresh = set(sys.modules) - known
     own = {
@@ -207,7 +236,8 @@ def _post_mortem(error: BaseException) -> None:
     import pdb
 
     cause = error.__cause__ if isinstance(error, BitdewError) else error
-    if cause and not isinstance(cause, bdb.BdbQuit):
+    unparsed = cause is not error and isinstance(cause, SyntaxError)  # no frame is the user's
+    if cause and not (unparsed or isinstance(error, bdb.BdbQuit | Unreachable)):
         print(printable(user_traceback(cause)), file=sys.stderr)
         pdb.post_mortem(cause.__traceback__)
 

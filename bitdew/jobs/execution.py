@@ -101,6 +101,8 @@ class Execution:
         assert split
         with open_spans(*(self._spans[chunk.id] for chunk in split.chunks)) as stream:
             if isinstance(self._job, BulkJob):
+                if split.share or split.numbers:
+                    raise BitdewError("this job reads files, not a range or an earlier job's pairs")
                 self._job.map_split(self._spec, stream, self._scratch, output)
                 return
             lenient = self._job.skip_bad > 0

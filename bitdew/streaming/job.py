@@ -12,6 +12,9 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+from blake3 import blake3
+from msgspec import msgpack
+
 from bitdew import limits
 from bitdew.jobs import blocks
 from bitdew.jobs.bulk import BulkJob
@@ -37,7 +40,9 @@ class Streaming(BulkJob):
         reducer: Sequence[str] = (),
         settings: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
+        reusable: bool = False,
     ) -> None:
+        self._reusable = reusable
         self.settings = Settings(settings or {})
         super().__init__(self.settings.reduces)
         self._words = {"mapper": mapper, "combiner": combiner, "reducer": reducer}
@@ -114,16 +119,19 @@ class Streaming(BulkJob):
                 "LC_ALL": "C",
                 "TMPDIR": str(folder.parent),
                 "PWD": str(folder),
-                **self.settings.environment(_of_task(spec, piece)),
+                **self.settings.environment(_of_task(spec, piece, reusable=self._reusable)),
                 **self._env,
             }
             yield from command.run(texts, folder, env, subject)
 
 
-def _of_task(spec: TaskSpec, piece: Piece | None) -> dict[str, str]:
+def _of_task(spec: TaskSpec, piece: Piece | None, *, reusable: bool) -> dict[str, str]:
     """The same on every host and in every attempt, so that output may depend on them."""
     is_map = spec.id.stage == MAP_STAGE
     number = spec.id.number if is_map else spec.id.part
+    if reusable and spec.split:  # its result may stand in for a map at another position
+        content = spec.split.chunks, [each.source for each in spec.split.pieces]
+        number = int.from_bytes(blake3(msgpack.encode(content)).digest(6))
     name = f"0_0000_{'m' if is_map else 'r'}_{number:06}"
     values = {
         ("mapreduce.task.ismap", "mapred.task.is.map"): str(is_map).lower(),

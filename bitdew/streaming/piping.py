@@ -27,8 +27,11 @@ _NOT_RUNNABLE = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 _SHELL_FOUND_NONE = (126, 127)
 _SIGNALLED = 128  # a shell adds the number of its child's signal to this
 _COUNTER = re.compile(rb"reporter:counter:\s*([^,]*,[^,]*),([+-]?\d{1,19})\s*")
-# A shell's pipeline ends well even if a program in its middle is missing.
-_SHELL_LACKS = re.compile(rb"\S+: (line )?\d+: \S+: (command )?not found\s*")
+# A shell's pipeline ends well even if a program in its middle is missing, or runs out of room.
+_SHELL_LACKS = re.compile(
+    rb"(\S+: (line )?\d+: \S+: (command )?not found"
+    rb"|sort: .*(memory exhausted|No space left on device))\s*"
+)
 _LACKS = re.compile(
     r"^ModuleNotFoundError: |^Can't locate \S+ in @INC|there is no package called|\(LoadError\)$"
     r"|^Error: Cannot find module |No space left on device|Disk quota exceeded",
@@ -100,7 +103,7 @@ class Command:
     def _judge(self, status: int, remarks: "_Remarks", subject: str) -> None:
         """What depends on the host must not be voted on: its owner would lose."""
         if remarks.lacking:
-            raise Unfit(f"{self._title} needs a program that is missing: {remarks.lacking}")
+            raise Unfit(f"{self._title} cannot run here: {remarks.lacking}")
         if not status:
             return
         how = f"exited with {status}"

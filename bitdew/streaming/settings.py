@@ -60,7 +60,7 @@ TUNING = (
     "stream.jobconf.truncate.limit",
 )
 _BLOCK_BYTES = 128 * limits.MIB
-_SMALL_FILE_BYTES = limits.MIB
+_SMALL_FILE_BYTES = 8 * limits.MIB  # cut up, it would start more processes than it is worth
 _SPLIT_SLOP = 1.1
 
 

@@ -6,7 +6,7 @@ however the input was cut. Its value is how often the line occurs, or None for o
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import islice, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -37,10 +37,11 @@ class Sorter:
         """Each text is whole lines."""
         runs, seen, weight = Runs(partitions, None, scratch), Counter[bytes](), 0
         for text in texts:
-            lines, before = self._lines(text), len(seen)
-            seen.update(lines)
+            before = len(seen)
+            seen.update(self._lines(text))
             new = len(seen) - before
-            weight += self._copies * (2 * OBJECT_WEIGHT * new + len(text) * new // len(lines))
+            size = sum(map(len, islice(reversed(seen), new)))
+            weight += self._copies * (2 * OBJECT_WEIGHT * new + size)
             if weight >= LOAD_WEIGHT:
                 runs.add(self._parts(seen, partitions), last=False)
                 seen, weight = Counter(), 0

@@ -10,10 +10,14 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from blake3 import blake3
+
+from bitdew.client import homes
 from bitdew.client.inputs import Source, user_path
 from bitdew.data.manifests import SCHEME
 from bitdew.errors import BitdewError
 from bitdew.streaming.job import Streaming
+from bitdew.wire.credentials import write_private
 
 _HEAD_BYTES = 1024
 _JAVA_CLASS = re.compile(r"([a-z]\w*\.){2,}[A-Z]\w*")
@@ -47,7 +51,6 @@ def input_paths(given: Iterable[str]) -> Iterator[str]:
 class Stage:
     def __init__(self, folder: Path) -> None:
         self._code, self._side = folder / "code", folder / "side"
-        self._code.mkdir()
         self._side.mkdir()
         self._names: dict[Path, str] = {}
 
@@ -100,19 +103,23 @@ class Stage:
         commands: Mapping[str, list[str]],
         settings: Mapping[str, str],
         env: Mapping[str, str],
-        packages: Iterable[str],
+        *,
+        reusable: bool,
     ) -> Path:
         """Named as the job is to be. The user's text is in it only as Python's own literals."""
         job = Streaming(**commands, settings=settings, env=env)
-        arguments = {**commands, "settings": dict(settings), "env": dict(env)}
+        arguments = {**commands, "settings": dict(settings), "env": dict(env), "reusable": reusable}
         lines = [
             "from bitdew.streaming.job import Streaming\n",
             "job = Streaming(",
             *(f"    {name}={value!a}," for name, value in arguments.items()),
             ")\n",
         ]
-        path = self._code / re.sub(r"[^\w,+=-]+", "_", job.settings.name)[:60]
-        path.write_text("\n".join(lines))
+        text, folder = "\n".join(lines).encode(), self._code
+        if reusable:  # a private grid keeps results by the job file's path
+            folder = homes.home() / "reuse" / "streaming" / blake3(text).hexdigest(8)
+        path = folder / re.sub(r"[^\w,+=-]+", "_", job.settings.name)[:60]
+        write_private(path, text)
         return path
 
     def _place(self, flag: str, entry: str) -> tuple[Path, Path]:

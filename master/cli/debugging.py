@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bitdew.commands import tell
-from bitdew.errors import BitdewError
+from bitdew.errors import BitdewError, printable
 from master.cli import showing, submitting
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def debug(context: click.Context, /, job: str, format: str, **options: Any) -> N
         raise
     except bdb.BdbQuit:
         raise click.Abort from None
-    except (Exception, SystemExit):
-        raise click.exceptions.Exit(1) from None  # the debugger has shown it
+    except (Exception, SystemExit) as error:  # the debugger has shown its traceback
+        raise BitdewError(printable(f"{type(error).__name__}: {error}")) from None
     if output:
         sys.stdout.buffer.write(FORMATS[format](*map(list, zip(*output, strict=True))))
         sys.stdout.buffer.flush()

@@ -69,7 +69,9 @@ _several = partial(click.option, multiple=True)
 @click.option("-inputformat", metavar="CLASS", default="TextInputFormat", help="Text only.")
 @click.option("-outputformat", metavar="CLASS", default="TextOutputFormat", help="Text only.")
 @click.option("-verbose", is_flag=True, help="Print the job file that is submitted.")
-@_several("--with", "packages", metavar="REQUIREMENT", help="A Python package for the commands.")
+@_several(
+    "--with", "requirements", metavar="REQUIREMENT", help="A Python package for the commands."
+)
 @click.pass_context
 def streaming(
     context: click.Context,
@@ -89,7 +91,7 @@ def streaming(
     inputformat: str,
     outputformat: str,
     verbose: bool,
-    packages: tuple[str, ...],
+    requirements: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Run commands as mapper and reducer, with Hadoop streaming's flags.
@@ -127,7 +129,7 @@ def streaming(
             for role, text in texts.items()
             if text is not None
         }
-        job_file = stage.job_file(words, settings, cmdenv, packages)
+        job_file = stage.job_file(words, settings, cmdenv, reusable=options["reuse"])
         if verbose:
             commands.tell(job_file.read_text())
         context.invoke(
@@ -138,6 +140,7 @@ def streaming(
             format="tsv",
             files=stage.side_files,
             params={},
+            requirements=requirements,
             **options,
         )
     if options.get("detach"):

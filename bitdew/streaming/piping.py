@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from bitdew import limits
-from bitdew.errors import BitdewError
+from bitdew.errors import BitdewError, printable
 from bitdew.jobs.context import task
 from bitdew.jobs.cutting import Cutter
 from certify.receipts import MAX_COUNTERS
@@ -176,7 +176,7 @@ class _Remarks:
                         self.counters[name] += int(counter[2])
                 elif not line.startswith(b"reporter:status:"):
                     text = line.decode(errors="replace")
-                    sys.stderr.write(text)
+                    sys.stderr.write(printable(text))
                     self.last_words = (self.last_words + line)[-_LAST_WORDS_BYTES:]
                     if _SHELL_LACKS.fullmatch(line):
                         self.lacking = text.strip()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bitdew import terminal
 from bitdew.commands import tell
 from bitdew.errors import BitdewError, printable
 from master.cli import showing, submitting
@@ -51,7 +52,7 @@ def debug(context: click.Context, /, job: str, format: str, **options: Any) -> N
     except (Exception, SystemExit) as error:  # the debugger has shown its traceback
         raise BitdewError(printable(f"{type(error).__name__}: {error}")) from None
     if output:
-        sys.stdout.buffer.write(FORMATS[format](*map(list, zip(*output, strict=True))))
+        terminal.results().write(FORMATS[format](*map(list, zip(*output, strict=True))))
         sys.stdout.buffer.flush()
     if output is not None:
         for name, total in sorted(output.counters.items()):

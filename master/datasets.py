@@ -1,52 +1,56 @@
-"""Data that users put under a name: its attributes, its place in the catalog, its events."""
+"""Keeps placement in step with the catalog's stored data.
 
-import secrets
+A dataset is a file or folder that has attributes of its own, as each user's root has. It is one
+collection, with the chunks of every version of all below it that is not in another dataset.
+"""
+
 import time
-from collections import defaultdict, deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import accumulate, islice
-from typing import TYPE_CHECKING, Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import msgpack, structs
+from twisted.logger import Logger
 
+from bitdew.data import paths
 from bitdew.data.attributes import Attributes
-from bitdew.data.manifests import Manifest, dataset_name
 from bitdew.data.names import DataChunk
 from bitdew.errors import BitdewError
-from bitdew.jobs.spec import Certify
-from bitdew.wire.api import DataEvent, DatasetStatus, Events, Naming
+from bitdew.wire.api import DataEvent, DatasetStatus
+from master.catalog.folders import Row
+from master.catalog.memberships import Member
 from master.core.data import checking
-from master.core.data.holdings import Datum, Kind
+from master.core.data.holdings import Collection, Copy, Datum, Kind
 from master.core.hosts import MASTER
 from master.core.instructions import CopyChanged
+from master.storage.catalog import FileCatalog
+from master.storage.feeds import Feeds
+from master.storage.leases import Leases
+from master.storage.upkeep import Upkeep
 
 if TYPE_CHECKING:
     from master.hub import Hub
 
-_EVENTS_KEPT = 100_000
-_EVENTS_PER_ANSWER = 10_000
+_DISK_RETRY_SECONDS = 5
+
+log = Logger()
 
 
 class Dataset(msgspec.Struct):
+    id: int  # of its row in `files`
     owner: str
-    name: str
+    name: str  # its path; empty for the root
     attributes: Attributes  # as the user gave them: with names, where placement has keys
-    expires: float | None
-    size: int
-    files: int
-    origin: str | None
+    expires: float | None = None
+    filename: bytes = b""  # what a single file was called when it was put
+    origin: str | None = None
+    offsets: dict[str, int] = {}  # where the origin has each chunk
 
-
-@dataclass
-class _Feed:
-    events: deque[DataEvent] = field(default_factory=lambda: deque(maxlen=_EVENTS_KEPT))
-    count: int = 0
-
-
-def _key(owner: str, name: str) -> str:
-    return f"data\n{owner}\n{name}"
+    @property
+    def key(self) -> str:
+        return f"data/{self.id}"
 
 
 class Datasets:
@@ -55,130 +59,150 @@ class Datasets:
         self._placement = hub.placement
         self._by_key: dict[str, Dataset] = {}
         self._by_owner: defaultdict[str, dict[str, Dataset]] = defaultdict(dict)
-        self._offsets: dict[str, dict[str, int]] = {}
-        self._feeds: defaultdict[str, _Feed] = defaultdict(_Feed)
-        self._epoch = secrets.randbits(62)
+        self._changed: dict[int, Dataset | None] = {}
+        self._leased: list[tuple[int, str, list[DataChunk]]] = []
+        self.catalog = FileCatalog(
+            hub.journal.read("PRAGMA database_list")[0][2], durable=hub.durable
+        )
+        self.feeds = Feeds()
+        self.leases = Leases(hub)
+        self.upkeep = Upkeep(hub, self)
 
     def restore(self) -> None:
-        journal = self._hub.journal
-        for settings, manifest in journal.read("SELECT settings, manifest FROM datasets"):
-            self._place(
-                msgpack.decode(settings, type=Dataset), msgpack.decode(manifest, type=Manifest)
-            )
-        for data_id, host in journal.read("SELECT id, host FROM copies"):
+        db = self.catalog.db
+        for (settings,) in db.execute("SELECT settings FROM datasets"):
+            dataset = msgpack.decode(settings, type=Dataset)
+            self._changed[dataset.id] = dataset
+        self._apply()
+        for data_id, host in db.execute("SELECT id, host FROM copies").fetchall():
             self._placement.remember(host, data_id, self._hub.now())
+        self.upkeep.start()
 
-    def vet(self, owner: str, naming: Naming, hosts: Mapping[str, bool]) -> Dataset:
-        name, wish, manifest = dataset_name(naming.name), naming.attributes, naming.manifest
-        manifest.check()
-        if name in self._by_owner[owner]:
-            raise BitdewError(f"there is already data named {name}: `bitdew rm` it first")
-        files = len(manifest.entries)
-        dataset = Dataset(owner, name, wish, _expiry(wish), manifest.size, files, manifest.origin)
-        self._check(dataset, len(set(manifest.chunks)), hosts)
-        self._hub.check_uploaded(manifest.chunks, owner)
-        return dataset
-
-    async def create(self, owner: str, naming: Naming, hosts: Mapping[str, bool]) -> None:
-        manifest = naming.manifest
-        self.vet(owner, naming, hosts)
-        await self._hub.sync(manifest.chunks)
-        dataset = self.vet(owner, naming, hosts)  # much may have happened meanwhile
-        key = _key(owner, dataset.name)
-        with self._hub.journal.at_once():
-            self._hub.journal.write(
-                "INSERT INTO datasets VALUES (?, ?, ?)",
-                key,
-                msgpack.encode(dataset),
-                msgpack.encode(manifest),
-            )
-        self._announce(owner, DataEvent("created", dataset.name))
-        self._place(dataset, manifest)
-        self._hub.poke()
-
-    def change(self, old: Dataset, changes: dict[str, Any], hosts: Mapping[str, bool]) -> None:
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """A transaction. Placement learns of it only once it is on disk."""
         try:
-            wish = msgspec.convert(structs.asdict(old.attributes) | changes, Attributes)
-        except msgspec.ValidationError as error:
-            raise BitdewError(f"bad attribute: {error}") from None
-        expires = _expiry(wish) if "lifetime" in changes else old.expires
-        new, key = structs.replace(old, attributes=wish, expires=expires), _key(old.owner, old.name)
-        members = self._placement.holdings.collections[key].members
-        self._check(new, len(members), hosts, old)
-        for job in self._hub.scheduler.jobs.values() if wish.private else ():
-            if job.spec.certify is not Certify.TRUSTED and (
-                not job.uploaded.isdisjoint(members)
-                or (job.record.submitter == old.owner and old.name in job.names)
-            ):
-                raise BitdewError(
-                    f"job {job.spec.id} is sending this data to volunteers: cancel it first"
-                )
-        with self._hub.journal.at_once():
-            self._hub.journal.write(
-                "UPDATE datasets SET settings = ? WHERE key = ?", msgpack.encode(new), key
-            )
-        self._place(new, None)
-        self._hub.act()
-
-    def remove(self, dataset: Dataset) -> None:
-        named, ending = self._by_owner[dataset.owner], [dataset.name]
-        for name in ending:
-            ending += [other.name for other in named.values() if other.attributes.lifetime == name]
-        for other in named.values():
-            if (leader := other.attributes.affinity) in ending and other.name not in ending:
-                raise BitdewError(f"{other.name} follows {leader}: change or remove it first")
-        self._placement.drop(_key(dataset.owner, dataset.name))
-        self._hub.act()
-        self._hub.journal.commit()
+            with self.catalog.atomic():
+                yield
+        except BaseException:
+            self._changed.clear()
+            self._leased.clear()
+            raise
+        self._apply()
 
     def of(self, owner: str) -> dict[str, Dataset]:
         return self._by_owner[owner]
 
-    def manifest(self, dataset: Dataset) -> msgspec.Raw:
-        key = _key(dataset.owner, dataset.name)
-        return msgspec.Raw(
-            self._hub.journal.read("SELECT manifest FROM datasets WHERE key = ?", key)[0][0]
+    def get(self, number: int) -> Dataset | None:
+        return self._by_key.get(f"data/{number}")
+
+    def governing(self, row: Row) -> Dataset:
+        dataset = self._changed.get(row.dataset) or self.get(row.dataset)
+        assert dataset
+        return dataset
+
+    def home(self, owner: str) -> Row:
+        """The user's root, which is made on first use. Not for use in a transaction."""
+        if "" not in self._by_owner[owner]:
+            with self.changing():
+                row = self.catalog.folders.insert(Row(0, 0, owner.encode(), 0, 0))
+                self.save(Dataset(row.id, owner, "", Attributes(master_copy=True)))
+        return self.row(self._by_owner[owner][""])
+
+    def row(self, dataset: Dataset) -> Row:
+        row = self.catalog.folders.get(dataset.id)
+        assert row
+        return row
+
+    def save(self, dataset: Dataset) -> None:
+        """In a transaction."""
+        old, private = self.get(dataset.id), dataset.attributes.private
+        self.catalog.db.execute(
+            "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?)",
+            [dataset.id, self.row(dataset).home, private, msgpack.encode(dataset)],
         )
+        if old is None or old.attributes.private != private:
+            self.catalog.memberships.review_privacy(dataset.id)
+        self._changed[dataset.id] = dataset
+
+    def ending_with(self, owner: str, name: str) -> list[Dataset]:
+        """The datasets that go if a path does: those in it, and those that live as long as they."""
+        named = self._by_owner[owner].values()
+        ending = {d.name: d for d in named if paths.within(d.name, name)}
+        while more := [
+            d.name for d in named if d.attributes.lifetime in ending and d.name not in ending
+        ]:
+            ending |= {d.name: d for d in named if any(paths.within(d.name, m) for m in more)}
+        return list(ending.values())
+
+    def end(self, ending: list[Dataset]) -> None:
+        """In a transaction. Their files are left for the upkeep to delete."""
+        catalog, owners = self.catalog, {dataset.id: dataset.owner for dataset in ending}
+        catalog.memberships.settle()
+        for row in filter(None, map(catalog.folders.get, self.leases.on if ending else ())):
+            if row.dataset in owners:
+                self._leased.append((row.id, owners[row.dataset], catalog.versions.chunks(row)))
+        for dataset in ending:
+            catalog.folders.link(dataset.id, None)
+            catalog.memberships.drop(dataset.id)
+            catalog.db.execute("DELETE FROM datasets WHERE id = ?", [dataset.id])
+            self._changed[dataset.id] = None
+
+    def dropped(self, key: str) -> None:
+        """Placement has ended a collection, perhaps because its time was up."""
+        if dataset := self._by_key.get(key):
+            try:
+                with self.changing():
+                    self.end(self.ending_with(dataset.owner, dataset.name))
+            except BitdewError as error:
+                log.error("cannot remove {name}: {error}", name=dataset.name, error=error)
+                self._hub.reactor.callLater(_DISK_RETRY_SECONDS, self.dropped, key)
 
     def status(self, dataset: Dataset) -> DatasetStatus:
-        collection = self._placement.holdings.collections[_key(dataset.owner, dataset.name)]
+        return self.status_of(dataset.name or "/", self.row(dataset), None)
+
+    def status_of(self, name: str, row: Row, chunks: list[str] | None) -> DatasetStatus:
+        """Of some of a dataset's chunks, or of all."""
+        dataset = self.governing(row)
+        collection = self._placement.holdings.collections[dataset.key]
+        if chunks is not None:
+            collection = self._narrowed(collection, chunks)
         replicas = checking.live_replicas(self._placement, collection)
+        unmet = checking.unmet(self._placement, collection, replicas)
+        if not unmet and _mixed_key(dataset) in self._placement.holdings.collections:
+            mixed = any(member.mixed for member in self.catalog.memberships.loose(dataset.id))
+            unmet = "small files are being packed apart from private ones" if mixed else None
         return DatasetStatus(
-            dataset.name,
-            dataset.size,
-            dataset.files,
+            name,
+            row.size,
+            row.files,
             len(collection.members),
             replicas,
             {site: count for site, count in sorted(collection.verified.items()) if site != MASTER},
             collection.verified[MASTER],
             dataset.attributes,
             dataset.expires,
-            checking.unmet(self._placement, collection, replicas),
+            unmet,
         )
 
     def is_private(self, chunk: DataChunk, owner: str) -> bool:
         named = [c for c in self._placement.released_to(owner, chunk.id) if c.kind is Kind.NAMED]
         return bool(named) and all(collection.attributes.private for collection in named)
 
+    def any_private(self, owner: str, names: Iterable[str]) -> bool:
+        """Whether one of the paths is private, or has private data in it."""
+        private = [d.name for d in self._by_owner[owner].values() if d.attributes.private]
+        return any(paths.overlap(name, other) for name in names for other in private)
+
     def origin(self, datum: Datum, *, trusted: bool) -> tuple[str, int] | None:
         """A URL opens the whole of its data, so one shared chunk must not give it away."""
         named = [self._by_key[c.key] for c in datum.collections if c.key in self._by_key]
         for dataset in named if len({c.owner for c in datum.collections}) == 1 else ():
-            wish = dataset.attributes
-            if dataset.origin and wish.protocol.from_source and trusted >= wish.private:
-                return dataset.origin, self._offsets[_key(dataset.owner, dataset.name)][datum.id]
+            wish, offset = dataset.attributes, dataset.offsets.get(datum.id)
+            shown = wish.protocol.from_source and trusted >= wish.private
+            if dataset.origin and shown and offset is not None:
+                return dataset.origin, offset
         return None
-
-    def events(self, owner: str, cursor: tuple[int, int] | None) -> Events:
-        feed = self._feeds[owner]
-        epoch, seen = cursor or (self._epoch, feed.count)
-        behind = feed.count - seen
-        if epoch != self._epoch or not 0 <= behind <= len(feed.events):
-            raise BitdewError(
-                "events were missed: the master restarted, or they were read too slowly"
-            )
-        events = list(islice(reversed(feed.events), behind))[::-1][:_EVENTS_PER_ANSWER]
-        return Events(events, (epoch, seen + len(events)))
 
     def copy_changed(self, change: CopyChanged) -> None:
         if dataset := self._by_key.get(change.collection):
@@ -188,59 +212,90 @@ class Datasets:
             self._hub.journal.write(statement, change.collection, change.data_id, change.site)
             if change.gained:
                 kind = "arrived" if change.gained > 0 else "left"
-                self._announce(
-                    dataset.owner, DataEvent(kind, dataset.name, change.site, change.data_id)
-                )
+                event = DataEvent(kind, dataset.name or "/", change.site, change.data_id)
+                self.feeds.announce(dataset.owner, event)
 
-    def dropped(self, key: str) -> None:
-        dataset = self._by_key.pop(key)
-        del self._by_owner[dataset.owner][dataset.name]
-        self._offsets.pop(key, None)
-        self._hub.journal.write("DELETE FROM datasets WHERE key = ?", key)
-        self._hub.journal.write("DELETE FROM copies WHERE dataset = ?", key)
-        self._announce(dataset.owner, DataEvent("removed", dataset.name))
+    def _apply(self) -> None:
+        changed, self._changed = self._changed, {}
+        memberships, before = self.catalog.memberships, {n: self.get(n) for n in changed}
+        for old in filter(None, before.values()):
+            del self._by_key[old.key], self._by_owner[old.owner][old.name]
+        for kept in filter(None, changed.values()):
+            self._by_key[kept.key] = self._by_owner[kept.owner][kept.name] = kept
+        while self._leased:
+            self.leases.outlive_dataset(*self._leased.pop())
+        for number, new in changed.items():
+            was = before[number]
+            self._announce(was, new)
+            if new:
+                self._declare(new)
+                if was is None or was.attributes.private != new.attributes.private:
+                    for member in memberships.of(number):
+                        self._enrol(new, member.chunk.id, member)
+            elif was:
+                self._placement.drop(was.key)
+                self._hub.journal.write("DELETE FROM copies WHERE dataset = ?", was.key)
+        touched, memberships.touched = memberships.touched, {}
+        for number, chunk in touched:
+            if dataset := self.get(number):
+                self._enrol(dataset, chunk, memberships.get(number, chunk))
+        self._hub.poke()
 
-    def _announce(self, owner: str, event: DataEvent) -> None:
-        self._feeds[owner].events.append(event)
-        self._feeds[owner].count += 1
+    def _announce(self, old: Dataset | None, new: Dataset | None) -> None:
+        if (old and old.name) != (new and new.name):
+            for kind, dataset in ("removed", old), ("created", new):
+                if dataset and dataset.name:
+                    self.feeds.announce(dataset.owner, DataEvent(kind, dataset.name))
 
-    def _check(
-        self, dataset: Dataset, chunks: int, hosts: Mapping[str, bool], old: Dataset | None = None
-    ) -> None:
-        named = {name: other.attributes for name, other in self._by_owner[dataset.owner].items()}
-        named[dataset.name] = wish = dataset.attributes
-        # What it follows may have expired, or its host been banned: that forbids no other change.
-        if old and wish.affinity and wish.affinity == old.attributes.affinity:
-            named.setdefault(wish.affinity, Attributes(replica=1, private=True))
-        if old and wish.pin and wish.pin == old.attributes.pin:
-            hosts = {wish.pin: True, **hosts}
-        if fault := checking.contradiction(dataset.name, chunks, named, hosts):
-            raise BitdewError(fault)
-        if dataset.attributes.protocol.from_source and not dataset.origin:
-            raise BitdewError(
-                f"protocol={dataset.attributes.protocol} needs data that was put from such a URL, "
-                "with that protocol"
-            )
+    def _declare(self, dataset: Dataset) -> None:
+        wish, named = dataset.attributes, self._by_owner[dataset.owner]
 
-    def _place(self, dataset: Dataset, manifest: Manifest | None) -> None:
-        owner, wish, key = dataset.owner, dataset.attributes, _key(dataset.owner, dataset.name)
-        self._by_key[key] = self._by_owner[owner][dataset.name] = dataset
+        def key(name: str) -> str:
+            return named[name].key if name in named else "data/expired"
+
         lifetime: str | float | None = None
         if isinstance(wish.lifetime, str):
-            lifetime = _key(owner, wish.lifetime)
+            lifetime = key(wish.lifetime)
         elif dataset.expires is not None:
             lifetime = dataset.expires - time.time()
-        affinity = wish.affinity and _key(owner, wish.affinity)
-        placed = structs.replace(wish, affinity=affinity, lifetime=lifetime)
-        self._placement.declare(key, owner, placed, self._hub.now(), Kind.NAMED)
-        if manifest:
-            self._placement.add(key, manifest.chunks)
-        if manifest and manifest.origin:
-            starts = accumulate((chunk.size for chunk in manifest.chunks), initial=0)
-            self._offsets[key] = {
-                c.id: start for c, start in zip(manifest.chunks, starts, strict=False)
-            }
+        placed = structs.replace(
+            wish, affinity=wish.affinity and key(wish.affinity), lifetime=lifetime
+        )
+        self._placement.declare(dataset.key, dataset.owner, placed, self._hub.now(), Kind.NAMED)
+
+    def _enrol(self, dataset: Dataset, chunk: str, member: Member | None) -> None:
+        """A chunk with bytes that are private, and not the dataset's, stays at the master."""
+        placement, collections = self._placement, self._placement.holdings.collections
+        if dataset.key not in collections:  # its time is up
+            return
+        wanted = member and dataset.key
+        if member and member.mixed and not dataset.attributes.private:
+            wanted = _mixed_key(dataset)
+            apart = Attributes(private=True, master_copy=True, lifetime=dataset.key)
+            placement.declare(wanted, dataset.owner, apart, self._hub.now(), Kind.RELEASED)
+        for key in dataset.key, _mixed_key(dataset):
+            held = collections[key].members.get(chunk) if key in collections else None
+            if member and key == wanted and not held:
+                placement.add(key, [member.chunk])
+            elif key != wanted and held:
+                placement.remove(key, [held])
+        if member and member.loose:
+            self.upkeep.untidy[dataset.id] = None
+
+    def _narrowed(self, whole: Collection, chunks: list[str]) -> Collection:
+        members = {chunk: whole.members[chunk] for chunk in chunks if chunk in whole.members}
+        data = self._placement.holdings.data
+        copies = [each for chunk in members for each in data[chunk].copies.items()]
+        return Collection(
+            whole.key,
+            whole.owner,
+            whole.attributes,
+            whole.kind,
+            members,
+            placed=Counter(site for site, _ in copies),
+            verified=Counter(site for site, copy in copies if copy is Copy.VERIFIED),
+        )
 
 
-def _expiry(wish: Attributes) -> float | None:
-    return time.time() + wish.lifetime if isinstance(wish.lifetime, float | int) else None
+def _mixed_key(dataset: Dataset) -> str:
+    return f"{dataset.key}/mixed"

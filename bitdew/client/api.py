@@ -13,6 +13,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
 from bitdew import limits
+from bitdew.data.errors import from_code
 from bitdew.errors import BitdewError, Unreachable
 from bitdew.wire.addresses import Address
 from bitdew.wire.api import UPLOAD_TYPE, Problem
@@ -43,13 +44,13 @@ class _Pinned(HTTPAdapter):
 class _Chunks:
     """A body that is sent a part at a time, and still has a length."""
 
-    def __init__(self, contents: list[bytes]) -> None:
+    def __init__(self, contents: list[bytes | memoryview]) -> None:
         self._parts = [part for content in contents for part in (len(content).to_bytes(4), content)]
 
     def __len__(self) -> int:
         return sum(map(len, self._parts))
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[bytes | memoryview]:
         return iter(self._parts)
 
 
@@ -76,7 +77,7 @@ class Api:
     def send(self, method: str, path: str, body: object = None) -> None:
         self.call(method, path, type(None), body)
 
-    def upload(self, name: str, contents: list[bytes]) -> None:
+    def upload(self, name: str, contents: list[bytes | memoryview]) -> None:
         self.send("POST", f"/uploads/{name}", _Chunks(contents))
 
     def download(self, path: str, target: Path) -> None:
@@ -105,7 +106,7 @@ class Api:
                 method, url, data=content, headers=headers, timeout=_TIMEOUTS, stream=True
             ) as response:
                 if not response.ok:
-                    raise BitdewError(_problem(response))
+                    raise _problem(response)
                 yield response
         except (requests.RequestException, HTTPError) as error:
             if "Fingerprints did not match" in str(error):
@@ -122,8 +123,10 @@ class Api:
             raise Unreachable(f"cannot reach the master at {self.address}{route}: {why}") from None
 
 
-def _problem(response: requests.Response) -> str:
+def _problem(response: requests.Response) -> BitdewError:
     try:
-        return msgpack.decode(response.content, type=Problem).error
+        problem = msgpack.decode(response.content, type=Problem)
     except DecodeError:
-        return f"the master refused the request ({response.status_code} {response.reason})"
+        status = f"{response.status_code} {response.reason}"
+        return BitdewError(f"the master refused the request ({status})")
+    return from_code(problem.code, problem.error)

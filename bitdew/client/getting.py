@@ -3,12 +3,18 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
+from bitdew.blobs.tree import joined
 from bitdew.client.results import check_new_folder
 from bitdew.client.transport import Transport
-from bitdew.data.manifests import Entry, Manifest
+from bitdew.data.manifests import Manifest
+from bitdew.errors import BitdewError
+from bitdew.wire.files import LEASE_SECONDS
 
 
 def write_out(transport: Transport, manifest: Manifest, destination: Path) -> Path:
@@ -42,20 +48,40 @@ def unpack(transport: Transport, manifest: Manifest, folder: Path) -> None:
     root = os.fsencode(folder) + b"/"
     for name in manifest.folders or ():
         Path(os.fsdecode(root + name)).mkdir(parents=True, exist_ok=True)
-    contents, rest = transport.read_ahead(manifest.chunks), memoryview(b"")
-    for entry in manifest.entries:
-        rest = _write_file(root, entry, rest, contents)
+    with closing(_held(transport, manifest)) as pieces:
+        contents = Contents(pieces)
+        for entry in manifest.entries:
+            opener = partial(os.open, mode=0o777 if entry.executable else 0o666)
+            with open(root + entry.path, "xb", opener=opener) as file:
+                file.writelines(contents.take(entry.size))
 
 
-def _write_file(
-    root: bytes, entry: Entry, rest: memoryview, contents: Iterator[bytes]
-) -> memoryview:
-    mode, left = 0o777 if entry.executable else 0o666, entry.size
-    with open(
-        root + entry.path, "xb", opener=lambda path, flags: os.open(path, flags, mode)
-    ) as file:
-        while left:
-            rest = rest or memoryview(next(contents))
-            written = file.write(rest[:left])
-            rest, left = rest[written:], left - written
-    return rest
+class Contents:
+    """Divides bytes that come in pieces of any size among the files that they belong to."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self._rest = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            rest = self._rest or memoryview(next(self._pieces))
+            taken, self._rest = rest[:size], rest[size:]
+            size -= len(taken)
+            yield taken
+
+
+def _held(transport: Transport, manifest: Manifest) -> Generator[bytes, None, None]:
+    """The files' bytes, even if they are overwritten or removed meanwhile."""
+    route, renewed = f"/holds/{secrets.token_hex(8)}", time.monotonic()
+    transport.api.send("POST", route, manifest.chunks)
+    try:
+        extents = joined(e for entry in manifest.entries for e in manifest.extents(entry))
+        for piece in transport.read(extents):
+            yield piece
+            if time.monotonic() > renewed + LEASE_SECONDS / 4:
+                transport.api.send("POST", route, [])
+                renewed = time.monotonic()
+    finally:
+        with suppress(BitdewError):
+            transport.api.send("DELETE", route)

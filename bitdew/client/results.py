@@ -1,6 +1,7 @@
 """A finished job's output."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,19 +10,36 @@ from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bitdew.client import certificates
+from bitdew.client import certificates, homes, putting
 from bitdew.client.formats import FORMATS
 from bitdew.client.inputs import user_path
 from bitdew.client.transport import Transport
+from bitdew.data.manifests import SCHEME, Manifest, dataset_name
 from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
 from bitdew.jobs.blocks import read_blocks
 from bitdew.jobs.keys import Columns
+from bitdew.jobs.spec import Certify
 from bitdew.store.spans import Span
 from bitdew.wire.api import Certificate, JobStatus
 
 
+def stored_name(target: str | os.PathLike[str]) -> str | None:
+    """For a place in the grid, also once a Path has made one slash of its two."""
+    found = re.match(r"bitdew:[/\\]+(.*)", os.fspath(target), re.DOTALL)
+    return dataset_name(found[1].replace(os.sep, "/")) if found else None
+
+
+def check_new_output(target: Path) -> None:
+    if name := stored_name(target):
+        putting.check_name(Transport(homes.current_login()), name, {})
+    else:
+        check_new_folder(target)
+
+
 def check_new_folder(folder: Path) -> None:
+    if name := stored_name(folder):
+        raise BitdewError(f"{SCHEME}{name} is in the grid, and this needs a path on this machine")
     if os.path.lexists(folder):
         raise BitdewError(f"{folder} already exists, and output never overwrites anything")
     parent = next(path for path in folder.absolute().parents if path.exists())
@@ -62,7 +80,10 @@ class Result:
         self._note_fetched()
 
     def save(self, folder: str | os.PathLike[str], format: str = "jsonl") -> None:
-        """Write part files into a new folder, and then `_SUCCESS`."""
+        """Write part files into a new folder, here or in the grid, and then `_SUCCESS`."""
+        if name := stored_name(folder):
+            self._store(name, _formatter(format))
+            return
         formatter, folder = _formatter(format), user_path(folder)
         check_new_folder(folder)
         folder.mkdir(parents=True)
@@ -98,6 +119,26 @@ class Result:
         for data_id in {chunk.id for chunk in self._output.chunks}:
             if self._transport.store.has(data_id):
                 os.link(self._transport.store.path(data_id), Path(self._kept.name, data_id))
+
+    def _store(self, name: str, formatter: Callable[[list[Any], list[Any]], bytes]) -> None:
+        """The folder appears whole. What a private job made is private."""
+        if self._kept:
+            raise BitdewError("this local grid has been closed")
+        wish = {"private": True} if self.status.certify == Certify.TRUSTED else {}
+        size = putting.automatic_chunk_size(sum(chunk.size for chunk in self._output.chunks))
+
+        def cut(keep: putting.Keep) -> Manifest:
+            builder = putting.ManifestBuilder(size, keep)
+            builder.end_file(b"_SUCCESS")
+            for part, chunk in part_names(self._output).items():
+                for content in starmap(formatter, self._blocks(chunk)):
+                    builder.write(content)
+                builder.end_file(part.encode())
+            return builder.finish([])
+
+        putting.check_name(self._transport, name, wish)
+        putting.put(self._transport, name, wish, cut)
+        self._note_fetched()
 
     def _then_note_fetched(self, blocks: Iterator[Any]) -> Iterator[Any]:
         yield from blocks

@@ -6,21 +6,24 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from bitdew import limits
+from bitdew.blobs.blob import Blob
+from bitdew.blobs.files import Files, check_chunk_size
 from bitdew.client import getting, putting, remote
 from bitdew.client.api import Api
 from bitdew.client.inputs import user_path
-from bitdew.client.packing import Keep
 from bitdew.client.transport import Transport
-from bitdew.data.attributes import EVERY_HOST, Attributes
-from bitdew.data.manifests import Manifest, dataset_name
+from bitdew.data import paths
+from bitdew.data.attributes import EVERY_HOST, EVERY_VERSION, Attributes, Protocol
+from bitdew.data.manifests import Entry, Manifest, dataset_name
 from bitdew.errors import BitdewError
 from bitdew.jobs.job import check_whole
-from bitdew.wire.api import Change, DataEvent, DatasetStatus, Events, Naming
+from bitdew.wire.api import DataEvent, DatasetStatus, Events
+from bitdew.wire.files import Change, Listing, Mode, VersionInfo
+
+if TYPE_CHECKING:
+    from bitdew.fs import BitdewFileSystem
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 2
@@ -37,6 +40,8 @@ def _plain(given: dict[str, Any]) -> dict[str, Any]:
             value = getattr(_DEFAULTS, name)
         elif name == "replica" and value == "all":
             value = EVERY_HOST
+        elif name == "keep_versions":
+            value = EVERY_VERSION if value == "all" else check_whole(name, value, 1, 10**9)
         elif name in ("replica", "distrib"):
             value = check_whole(name, value, int(name == "distrib"), 1_000_000)
         elif isinstance(value, datetime.timedelta):
@@ -56,6 +61,32 @@ class Storage:
     def api(self) -> Api:
         return self.transport.api
 
+    @property
+    def fs(self) -> "BitdewFileSystem":
+        """This grid as an fsspec file system."""
+        from bitdew.fs import BitdewFileSystem
+
+        return BitdewFileSystem(self.transport.login)
+
+    @property
+    def _files(self) -> Files:
+        return Files(lambda: self.transport)
+
+    def blob(self, name: str) -> Blob:
+        """A file that exists, to read at any version and to write anywhere."""
+        return Blob.open(Files.of(self.transport.login), name)
+
+    def create_blob(self, name: str, chunk_size: int | None = None, **attributes: Any) -> Blob:
+        """A new, empty file. Attributes that are not given are its folder's."""
+        files = Files.of(self.transport.login)
+        if attributes:
+            size = check_chunk_size(chunk_size)
+            empty = Manifest((), (Entry(_base_name(name)),), None, chunk_size=size)
+            putting.put(self.transport, name, _plain(attributes), lambda _: empty)
+        else:
+            files.write(name, Mode.CREATE, b"", chunk_size=chunk_size)
+        return Blob.open(files, name)
+
     def put(
         self,
         source: str | os.PathLike[str],
@@ -66,25 +97,19 @@ class Storage:
         **attributes: Any,
     ) -> DatasetStatus:
         """Store a file, a folder or a URL. With no master copy, waits for the replicas."""
-        check_whole("chunk_size", chunk_size, limits.KIB, limits.CHUNK_BYTES)
-        name = dataset_name(name)
-        try:
-            wish = msgspec.convert({"master_copy": True} | _plain(attributes), Attributes)
-        except msgspec.ValidationError as error:
-            raise BitdewError(f"bad attribute: {error}") from None
+        chunk_size = check_chunk_size(chunk_size)
+        name, wish = dataset_name(name), _plain(attributes)
         url = source if isinstance(source, str) and remote.is_url(source) else None
-        draft = Manifest((), (), (), origin=url and "to come")
-        self.api.send("POST", "/names/check", Naming(name, wish, draft))
-        with self.transport.uploading() as upload:
+
+        def cut(keep: putting.Keep) -> Manifest:
             if url:
-                manifest = _from_url(url, wish, chunk_size, upload.keep)
-            else:
-                manifest = putting.from_path(user_path(source), chunk_size, upload.keep)
-        try:
-            self.api.send("POST", "/names", Naming(name, wish, manifest))
-        finally:
-            upload.release()
-        return self.settled(name) if wait or not wish.master_copy else self.stat(name)
+                return _from_url(url, wish.get("protocol"), chunk_size, keep)
+            return putting.from_path(user_path(source), chunk_size, keep)
+
+        putting.check_name(self.transport, name, wish, url=bool(url))
+        putting.put(self.transport, name, wish, cut)
+        status = self.stat(name)
+        return self.settled(name) if wait or not status.attributes.master_copy else status
 
     def get(self, name: str, destination: str | os.PathLike[str]) -> Path:
         """Write the data to a path that does not exist yet, or into a folder. Returns where."""
@@ -99,10 +124,26 @@ class Storage:
         return self.settled(name) if wait else self.stat(name)
 
     def rm(self, name: str) -> None:
-        self.api.send("DELETE", "/names", name)
+        self._files.remove(name, recursive=True)
 
-    def ls(self) -> list[DatasetStatus]:
-        return self.api.call("GET", "/names", list[DatasetStatus])
+    def mv(self, name: str, new_name: str) -> None:
+        """Rename a file or folder. Nothing is overwritten."""
+        self._files.move(name, new_name)
+
+    def ls(self, folder: str | None = None) -> list[DatasetStatus]:
+        """What is in a folder; by default the root, and all that has attributes of its own."""
+        found = [] if folder is not None else self.api.call("GET", "/names", list[DatasetStatus])
+        listing = Listing(paths.encode(folder or ""))
+        while True:
+            page, listing.after = self.api.call(
+                "POST", "/names/list", tuple[list[DatasetStatus], bytes], listing
+            )
+            found += page
+            if not listing.after:
+                return sorted({each.name: each for each in found}.values(), key=lambda s: s.name)
+
+    def versions(self, name: str) -> list[VersionInfo]:
+        return self._files.versions(name)
 
     def stat(self, name: str) -> DatasetStatus:
         return self.api.call("POST", "/names/status", DatasetStatus, name)
@@ -143,13 +184,18 @@ class Storage:
         return events(cursor)
 
 
-def _from_url(url: str, wish: Attributes, chunk_size: int | None, keep: Keep) -> Manifest:
+def _base_name(name: str) -> bytes:
+    return paths.encode(dataset_name(name).rpartition("/")[2])
+
+
+def _from_url(url: str, protocol: Any, chunk_size: int | None, keep: putting.Keep) -> Manifest:
     with remote.open_url(url) as download:
         origin = None
-        if wish.protocol.from_source:
-            if wish.protocol != download.protocol:
-                raise BitdewError(f"protocol={wish.protocol} does not fit {remote.redacted(url)}")
+        if protocol and Protocol(protocol).from_source:
+            if protocol != download.protocol:
+                raise BitdewError(f"protocol={protocol} does not fit {remote.redacted(url)}")
             origin = download.shareable()
-        builder = putting.ManifestBuilder(download.size, chunk_size, keep)
+        size = chunk_size or putting.automatic_chunk_size(download.size)
+        builder = putting.ManifestBuilder(size, keep)
         builder.add(os.fsencode(download.name), download.read)
     return builder.finish(None, origin)

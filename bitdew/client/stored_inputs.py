@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bitdew import limits
 from bitdew.client import getting, planning
-from bitdew.client.inputs import Source, is_hidden
+from bitdew.client.inputs import Source, is_hidden, is_plain_name
 from bitdew.client.packing import Keep, Packer
 from bitdew.client.splitting import Chunking, Cut
 from bitdew.client.transport import Transport
@@ -26,8 +26,10 @@ _SAMPLE_PIECE_BYTES = 8 * limits.KIB
 Stored = list[tuple[str, Manifest]]
 
 
-def _label(name: str, entry: Entry) -> str:
-    return printable(f"{SCHEME}{name}/{os.fsdecode(entry.path)}")
+def _label(name: str, manifest: Manifest, entry: Entry) -> str:
+    path = os.fsdecode(entry.path)
+    named = manifest.folders is None and name.rpartition("/")[2] == path
+    return printable(f"{SCHEME}{name}" if named else f"{SCHEME}{name}/{path}")
 
 
 def _is_input(manifest: Manifest, entry: Entry) -> bool:
@@ -38,15 +40,41 @@ def download(transport: Transport, name: str, manifest: Manifest, folder: Path) 
     folder.mkdir()
     getting.unpack(transport, manifest, folder)
     return [
-        Source(folder / os.fsdecode(entry.path), entry.size, entry.executable, _label(name, entry))
+        Source(
+            folder / os.fsdecode(entry.path),
+            entry.size,
+            entry.executable,
+            _label(name, manifest, entry),
+        )
         for entry in manifest.entries
         if _is_input(manifest, entry)
     ]
 
 
+def _layout(manifest: Manifest) -> list[tuple[DataChunk, int]] | None:
+    """The chunks and their first lines, if end to end they are the files and nothing else."""
+    layout: list[tuple[DataChunk, int]] = []
+    left = 0  # of the last chunk
+    for entry in manifest.entries:
+        for extent in manifest.extents(entry):
+            if extent.chunk and not left and not extent.start:
+                layout.append((extent.chunk, extent.line))
+                left = extent.chunk.size
+            if not left or extent.chunk != layout[-1][0]:
+                return None
+            in_place = extent.start == layout[-1][0].size - left
+            if not in_place or (len(entry.parts) > 1 and not extent.whole):
+                return None
+            left -= extent.length
+    return None if left else layout
+
+
 def suits(job: Job, stored: Stored, chunking: Chunking) -> bool:
     manifests = [manifest for _, manifest in stored]
-    size, chunks = sum(m.size for m in manifests), sum(len(m.chunks) for m in manifests)
+    layouts = [_layout(manifest) for manifest in manifests]
+    if None in layouts:
+        return False
+    size, chunks = sum(m.size for m in manifests), sum(len(each or ()) for each in layouts)
     if chunking.size or chunking.records or 2 * chunks < planning.wanted_maps(size, chunking.slots):
         return False
     if job.read == "files":
@@ -57,26 +85,26 @@ def suits(job: Job, stored: Stored, chunking: Chunking) -> bool:
     if any(job.keeps_whole(each, size, compressed=False) for each in sizes):
         return False
     as_is = job.read == "byte_lines" or (job.read != "csv" and job.encoding == "utf-8")
-    return as_is and all(manifest.lines is not None for manifest in manifests)
+    files = (entry for manifest in manifests for entry in manifest.entries if entry.parts)
+    return as_is and all(e.text and is_plain_name(os.fsdecode(e.path)) for e in files)
 
 
 def _units(name: str, manifest: Manifest, *, whole_files: bool) -> Iterator[Split]:
     """The smallest runs of chunks that hold whole records."""
-    entries = deque(entry for entry in manifest.entries if entry.size or whole_files)
+    entries = deque((e, e.size) for e in manifest.entries if e.parts or whole_files)
     chunks: list[DataChunk] = []
     pieces: list[Piece] = []
-    lines = manifest.lines or (1,) * len(manifest.chunks)
     used = 0  # of the first entry
-    for chunk, line in zip(manifest.chunks, lines, strict=True):
+    for chunk, line in _layout(manifest) or ():
         goes_on = used > 0 and (whole_files or not line)
         if chunks and not goes_on:
             yield Split(tuple(chunks), tuple(pieces))
             chunks, pieces = [], []
         chunks.append(chunk)
         left = chunk.size
-        while entries and (left or not entries[0].size):
-            entry = entries[0]
-            taken = min(left, entry.size - used)
+        while entries and (left or not entries[0][1]):
+            entry, size = entries[0]
+            taken = min(left, size - used)
             if goes_on:
                 last, goes_on = pieces.pop(), False
                 pieces.append(
@@ -84,13 +112,19 @@ def _units(name: str, manifest: Manifest, *, whole_files: bool) -> Iterator[Spli
                 )
             elif _is_input(manifest, entry):
                 pieces.append(
-                    Piece(_label(name, entry), taken, line if used else 1, 0, entry.executable)
+                    Piece(
+                        _label(name, manifest, entry),
+                        taken,
+                        (line or 1) if used else 1,
+                        0,
+                        entry.executable,
+                    )
                 )
             left, used = left - taken, used + taken
-            if used == entry.size:
+            if used == size:
                 entries.popleft()
                 used = 0
-    pieces += (Piece(_label(name, e), 0) for e in entries if _is_input(manifest, e))
+    pieces += (Piece(_label(name, manifest, e), 0) for e, _ in entries if _is_input(manifest, e))
     if pieces:
         yield Split(tuple(chunks), tuple(pieces))
 

@@ -6,6 +6,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 EVERY_HOST = -1
+EVERY_VERSION = -1
+
+_USUAL_VERSIONS = 100
+_USUAL_SECONDS = 7 * 86400.0
+_NO_LIMIT = 1 << 60
 
 
 class Protocol(StrEnum):
@@ -48,3 +53,17 @@ class Attributes(Struct, frozen=True, kw_only=True):
 
     slices: tuple[str, int] | None = None
     """Consist of this partition's slice of every item in this other collection."""
+
+    keep_versions: Annotated[int, Meta(ge=EVERY_VERSION, le=1_000_000_000)] | None = None
+    """Keep so many versions of each file, the latest included."""
+
+    keep_for: Annotated[float, Meta(gt=0, le=1e10)] | None = None
+    """Keep a version for so many seconds after the next one was written."""
+
+    @property
+    def retention(self) -> tuple[int, float]:
+        """Versions and seconds; a version goes when it is past either."""
+        if self.keep_versions is None and self.keep_for is None:
+            return _USUAL_VERSIONS, _USUAL_SECONDS
+        count = _NO_LIMIT if self.keep_versions in (None, EVERY_VERSION) else self.keep_versions
+        return count or 1, self.keep_for or float(_NO_LIMIT)

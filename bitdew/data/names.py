@@ -24,7 +24,7 @@ class DataChunk(Struct, frozen=True, array_like=True):
     size: Annotated[int, Meta(ge=0)]
 
     @classmethod
-    def of(cls, content: bytes) -> "DataChunk":
+    def of(cls, content: bytes | memoryview) -> "DataChunk":
         return cls(blake3(content).hexdigest(), len(content))
 
     def slice(self, part: int) -> "DataChunk":

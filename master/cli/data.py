@@ -31,6 +31,8 @@ _attribute_options = commands.together(
         help="How the data travels to hosts.",
     ),
     click.option("--master-copy/--no-master-copy", default=None, help="Keep a copy on the master."),
+    click.option("--keep-versions", metavar="N|all", help="Versions to keep of each file."),
+    click.option("--keep-for", metavar="TIME", help="How long to keep an old version."),
     click.option("--wait", is_flag=True, help="Return only when the attributes are met."),
 )
 
@@ -43,12 +45,14 @@ def _attributes(options: dict[str, Any]) -> dict[str, Any]:
             continue
         if word == _NONE:
             given[name] = None
-        elif name == "replica" and word == "all":
+        elif name in ("replica", "keep_versions") and word == "all":
             given[name] = word
-        elif name in ("replica", "distrib"):
+        elif name in ("replica", "distrib", "keep_versions"):
             if not word.isdecimal():
-                raise BitdewError(f"--{name} takes a whole number, not {value!r}")
+                raise BitdewError(f"--{name.replace('_', '-')} takes a whole number, not {value!r}")
             given[name] = int(word)
+        elif name == "keep_for":
+            given[name] = commands.DURATION.convert(value, None, None)
         elif name == "lifetime":
             given[name] = commands.DURATION.amount(word) or value
     return given
@@ -78,6 +82,8 @@ def _wishes(status: "DatasetStatus") -> str:
         "distrib": wish.distrib,
         "lifetime": expires or wish.lifetime,
         "protocol": wish.protocol != "peers" and wish.protocol,
+        "keep-versions": "all" if wish.keep_versions == -1 else wish.keep_versions,
+        "keep-for": wish.keep_for and f"{wish.keep_for:.0f}s",
     }
     flags = {
         "private": wish.private,
@@ -127,8 +133,9 @@ def set_(name: str, wait: bool, **options: Any) -> None:
 @click.argument("name", required=False)
 @showing.json_option
 def ls(name: str | None, as_json: bool) -> None:
-    """List your data, where it is, and why a wish is unmet."""
-    found = [_grid().stat(name)] if name else _grid().ls()
+    """List your data, where it is, and why a wish is unmet. NAME/ lists what is in a folder."""
+    one = name and not name.endswith("/")
+    found = [_grid().stat(name)] if name and one else _grid().ls(name)
     if as_json:
         showing.print_json(found)
         return
@@ -139,7 +146,7 @@ def ls(name: str | None, as_json: bool) -> None:
     showing.print_table(
         ("NAME", "SIZE", "CHUNKS", "REPLICAS", "HOSTS", "ATTRIBUTES", "UNMET"), rows
     )
-    if name:
+    if one:
         click.echo()
         places = [("(master)", found[0].at_master), *found[0].hosts.items()]
         showing.print_table(("HOST", "CHUNKS"), places)
@@ -152,4 +159,28 @@ def rm(name: str) -> None:
     _grid().rm(name)
 
 
-COMMANDS = [put, get, set_, ls, rm]
+@click.command()
+@click.argument("name")
+@click.argument("new_name")
+def mv(name: str, new_name: str) -> None:
+    """Rename a file or folder, all at once. Nothing is overwritten."""
+    _grid().mv(name, new_name)
+
+
+@click.command()
+@click.argument("name")
+@showing.json_option
+def versions(name: str, as_json: bool) -> None:
+    """List the versions of a file. Read one as NAME@v3."""
+    found = _grid().versions(name)
+    if as_json:
+        showing.print_json(found)
+        return
+    rows = [
+        (v.version, _size(v.size), time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(v.modified)))
+        for v in found
+    ]
+    showing.print_table(("VERSION", "SIZE", "WRITTEN"), rows)
+
+
+COMMANDS = [put, get, set_, ls, rm, mv, versions]

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from bitdew import BitdewError, Grid, Job, task
-from bitdew.data.attributes import Attributes
 from bitdew.data.manifests import Entry, Manifest
-from bitdew.wire.api import Naming
+from bitdew.wire.files import Naming
 from support import until
 from support.cluster import one_line
 from support.servers import ftp_server, http_server
@@ -154,11 +153,9 @@ def test_a_path_from_the_network_stays_inside_the_folder(cluster, monkeypatch):
     cluster.serve(slots=0)
     grid = cluster.grid
     for path in b"../escaped", b"/tmp/escaped", b"a/../../escaped", b"..\\escaped":
-        manifest = Manifest((), (Entry(path, 0),), ())
+        manifest = Manifest((), (Entry(path),), ())
         with pytest.raises(BitdewError, match="not a safe file name"):
-            cluster.api.send(
-                "POST", "/names", Naming("evil", Attributes(master_copy=True), manifest)
-            )
+            cluster.api.send("POST", "/names", Naming("evil", {}, manifest))
         monkeypatch.setattr(grid, "manifest", lambda name, manifest=manifest: manifest)
         with pytest.raises(BitdewError, match="not a safe file name"):
             grid.get("evil", cluster.folder / "deep" / "out")

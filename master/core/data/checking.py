@@ -14,7 +14,7 @@ def contradiction(
     """`named` has all of an owner's names, this one included; `hosts` says who is trusted."""
     wish = named[name]
     whole = wish.pin or wish.replica == EVERY_HOST
-    leader = named.get(wish.affinity or "")
+    leader = named.get(wish.affinity) if wish.affinity else None
     exposed = [n for n, other in named.items() if other.affinity == name and other.private]
     faults = {
         "affinity decides where the data goes, so it cannot have replica, pin or distrib too": (

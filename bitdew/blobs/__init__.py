@@ -1,0 +1,1 @@
+"""Versioned blobs: their trees, and the client that reads and writes them."""

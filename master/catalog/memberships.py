@@ -1,0 +1,144 @@
+"""Which chunks each dataset needs, how much of each, and which are worth repacking."""
+
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bitdew.data.names import DataChunk
+from master.catalog.folders import GOVERNED, Row
+
+
+class Member(NamedTuple):
+    chunk: DataChunk
+    live: int
+    small: bool
+    mixed: bool
+
+    @property
+    def sparse(self) -> bool:
+        return 2 * self.live < self.chunk.size
+
+    @property
+    def loose(self) -> bool:
+        return self.live > 0 and (self.small or self.mixed or self.sparse)
+
+
+@dataclass(slots=True)
+class _Change:
+    size: int = 0
+    files: int = 0
+    live: int = 0
+    small: bool = False
+
+
+class Memberships:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._changes: dict[tuple[int, str], _Change] = {}
+        self.touched: dict[tuple[int, str], None] = {}
+        """The datasets and chunks whose row may have changed. The reader empties it."""
+
+    def change(
+        self, dataset: int, chunk: str, files: int, live: int, size: int = 0, small: bool = False
+    ) -> None:
+        change = self._changes.setdefault((dataset, chunk), _Change())
+        change.size = max(change.size, size)
+        change.files += files
+        change.live += live
+        change.small |= small
+
+    def settle(self) -> None:
+        changes, self._changes = self._changes, {}
+        self._db.executemany(
+            "INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, 0) ON CONFLICT (dataset, chunk) DO "
+            "UPDATE SET files = files + excluded.files, live = live + excluded.live",
+            [(*key, c.size, c.files, c.live, c.small) for key, c in changes.items()],
+        )
+        # Before the rows go that a chunk has just left: they may be what says that it is mixed.
+        self._separate({chunk for (_, chunk), change in changes.items() if change.files > 0})
+        self._db.executemany(
+            "DELETE FROM members WHERE dataset = ? AND chunk = ? AND files <= 0",
+            [key for key, change in changes.items() if change.files < 0],
+        )
+        self.touched.update(dict.fromkeys(changes))
+
+    def abandon(self) -> None:
+        self._changes.clear()
+
+    def get(self, dataset: int, chunk: str) -> Member | None:
+        return next(iter(self._select("WHERE dataset = ? AND chunk = ?", dataset, chunk)), None)
+
+    def of(self, dataset: int) -> list[Member]:
+        return self._select("WHERE dataset = ?", dataset)
+
+    def loose(self, dataset: int) -> list[Member]:
+        return self._select(
+            "INDEXED BY loose_members "
+            "WHERE dataset = ? AND live > 0 AND (small OR mixed OR 2 * live < size)",
+            dataset,
+        )
+
+    def below(self, row: Row) -> list[str]:
+        query = f"{GOVERNED} SELECT DISTINCT chunk FROM governed CROSS JOIN uses ON file = id"
+        return [c for (c,) in self._db.execute(query, {"top": row.id, "dataset": row.dataset})]
+
+    def hand_over(self, row: Row, dataset: int) -> None:
+        """Let a row, with all below it that shares its dataset, belong to another."""
+        self.settle()
+        names = {"top": row.id, "dataset": row.dataset, "new": dataset}
+        sums = self._db.execute(
+            f"{GOVERNED} SELECT u.chunk, count(*), sum(u.live), m.size, m.small FROM governed "
+            "CROSS JOIN uses AS u ON u.file = id CROSS JOIN members AS m "
+            "ON m.dataset = :dataset AND m.chunk = u.chunk GROUP BY u.chunk",
+            names,
+        )
+        for chunk, files, live, size, small in sums:
+            self.change(row.dataset, chunk, -files, -live)
+            self.change(dataset, chunk, files, live, size, bool(small))
+        self._db.execute(f"{GOVERNED} UPDATE files SET dataset = :new WHERE id IN governed", names)
+
+    def drop(self, dataset: int) -> None:
+        self._db.execute("DELETE FROM members WHERE dataset = ?", [dataset])
+
+    def review_privacy(self, dataset: int) -> None:
+        """For a dataset that is new, or has become private or public."""
+        self.settle()
+        self._separate([member.chunk.id for member in self.of(dataset)])
+
+    def repacked(self, dataset: int, chunk: str, *, small: bool) -> None:
+        """The chunk was made of this dataset's bytes alone."""
+        statement = "UPDATE members SET small = ?, mixed = 0 WHERE dataset = ? AND chunk = ?"
+        self._db.execute(statement, [small, dataset, chunk])
+
+    def _separate(self, chunks: Iterable[str]) -> None:
+        """A pack that holds a private file must not follow its public neighbours to strangers."""
+        for chunk in chunks:
+            sharing = self._db.execute(
+                "SELECT dataset, home, private, mixed, size FROM members "
+                "JOIN datasets ON id = dataset WHERE chunk = ?",
+                [chunk],
+            ).fetchall()
+            secretive = {home for _, home, private, mixed, _ in sharing if private or mixed}
+            for dataset, home, private, mixed, size in sharing:
+                if home in secretive and not (
+                    private or mixed or self._whole(dataset, chunk, size)
+                ):
+                    statement = "UPDATE members SET mixed = 1 WHERE dataset = ? AND chunk = ?"
+                    self._db.execute(statement, [dataset, chunk])
+                    self.touched[dataset, chunk] = None
+
+    def _whole(self, dataset: int, chunk: str, size: int) -> bool:
+        """Whether one of the dataset's files has all of the chunk anyway."""
+        found = self._db.execute(
+            "SELECT 1 FROM uses CROSS JOIN files ON id = file "
+            "WHERE chunk = ? AND dataset = ? AND live = ? AND high - low = live",
+            [chunk, dataset, size],
+        )
+        return found.fetchone() is not None
+
+    def _select(self, clause: str, *values: object) -> list[Member]:
+        rows = self._db.execute(
+            f"SELECT chunk, size, live, small, mixed FROM members {clause}", values
+        )
+        return [Member(DataChunk(chunk, size), *rest) for chunk, size, *rest in rows]

@@ -1,0 +1,1 @@
+"""The namespace of folders and versioned files, and its upkeep."""

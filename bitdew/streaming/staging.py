@@ -107,7 +107,7 @@ class Stage:
         reusable: bool,
     ) -> Path:
         """Named as the job is to be. The user's text is in it only as Python's own literals."""
-        job = Streaming(**commands, settings=settings, env=env)
+        job = Streaming(**commands, settings=settings, env=env, reusable=reusable)
         arguments = {**commands, "settings": dict(settings), "env": dict(env), "reusable": reusable}
         lines = [
             "from bitdew.streaming.job import Streaming\n",

@@ -26,6 +26,12 @@ def alike(ours: list[Span], theirs: list[Span], tolerance: Tolerance) -> bool:
     )
 
 
+def same_values(ours: Any, theirs: Any) -> bool:
+    """Within the usual tolerance, with no regard to other values."""
+    floats: list[tuple[Any, Any, float]] = []
+    return _match(ours, theirs, None, floats) and _close(floats)
+
+
 def _pairs(span: Span) -> Iterator[tuple[Any, Any]]:
     return chain.from_iterable(starmap(zip, read_blocks(span)))
 

@@ -37,8 +37,14 @@ class Full(StorageError, OSError):
     code, errno = "ENOSPC", codes.ENOSPC
 
 
-class Unreadable(StorageError, OSError):
+class DiskFault(StorageError, OSError):
     code, errno = "EIO", codes.EIO
+
+
+class Unreadable(StorageError, OSError):
+    """No holder of a chunk is online."""
+
+    code, errno = "EHOSTUNREACH", codes.EHOSTUNREACH
 
 
 class UploadLost(StorageError, OSError):
@@ -58,4 +64,4 @@ def from_code(code: str, message: str) -> BitdewError:
 
 def from_disk(error: OSError) -> BitdewError:
     full = error.errno in (codes.ENOSPC, codes.EDQUOT, codes.EFBIG)
-    return (Full if full else BitdewError)(f"the master cannot store the upload: {error.strerror}")
+    return (Full if full else DiskFault)(f"the master cannot store the upload: {error.strerror}")

@@ -51,7 +51,7 @@ FILE_TABLES = """
     ) WITHOUT ROWID;
     CREATE INDEX members_by_chunk ON members (chunk);
     CREATE INDEX loose_members ON members (dataset)
-        WHERE live > 0 AND (small OR mixed OR 2 * live < size);
+        WHERE live > 0 AND small + mixed + (2 * live < size) > 0;
 
     CREATE TABLE copies (
         dataset TEXT NOT NULL, id TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (dataset, id, host)

@@ -75,7 +75,7 @@ class Memberships:
     def loose(self, dataset: int) -> list[Member]:
         return self._select(
             "INDEXED BY loose_members "
-            "WHERE dataset = ? AND live > 0 AND (small OR mixed OR 2 * live < size)",
+            "WHERE dataset = ? AND live > 0 AND small + mixed + (2 * live < size) > 0",
             dataset,
         )
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 from msgspec import msgpack
 from twisted.internet.threads import deferToThread
 
-from bitdew.data.errors import Full, Invalid
-from bitdew.errors import BitdewError
+from bitdew.data.errors import DiskFault, Full, Invalid
 from bitdew.wire.files import Attempt, Written
 from master.catalog.folders import Folders
 from master.catalog.memberships import Memberships
@@ -52,7 +51,7 @@ class FileCatalog:
                 for statement in ["ROLLBACK TO step", "RELEASE step"] if nested else ["ROLLBACK"]:
                     self.db.execute(statement)
             if isinstance(error, sqlite3.OperationalError) and not nested:
-                kind = Full if error.sqlite_errorcode == sqlite3.SQLITE_FULL else BitdewError
+                kind = Full if error.sqlite_errorcode == sqlite3.SQLITE_FULL else DiskFault
                 raise kind(f"the master cannot write its catalog: {error}") from None
             raise
 

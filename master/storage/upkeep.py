@@ -1,9 +1,10 @@
 """Drops old versions, deletes removed files and repacks, a little at a time."""
 
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from twisted.internet.defer import Deferred
-from twisted.internet.task import LoopingCall, deferLater
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from bitdew.errors import BitdewError
@@ -37,26 +38,31 @@ class Upkeep:
             self._catalog.versions.end_reprieves()
         # Apart, since repacking may wait long for a volunteer's chunk.
         for work in self._delete, self._repack:
-            loop = LoopingCall(lambda work=work: Deferred.fromCoroutine(work()))
-            loop.clock = self._hub.reactor
-            loop.start(_ROUND_SECONDS, now=False).addErrback(
-                lambda failure: log.failure("the upkeep of stored data has stopped", failure)
-            )
+            Deferred.fromCoroutine(self._repeat(work))
+
+    async def _repeat(self, work: Callable[[], Awaitable[None]]) -> None:
+        pause = _ROUND_SECONDS
+        while True:
+            await deferLater(self._hub.reactor, pause)
+            pause = _RETRY_SECONDS
+            try:
+                await work()
+                pause = _ROUND_SECONDS
+            except BitdewError as error:
+                log.error("cannot delete old data: {error}", error=error)
+            except Exception:
+                log.failure("the upkeep of stored data failed")
 
     async def _delete(self) -> None:
         self._datasets.leases.expire()
-        try:
-            while (reaped := self._reap()) | self._prune():
-                self._deleting = reaped
-                await deferLater(self._hub.reactor, 0)
-            self._deleting = False
-            if self._hub.now() > self._writers_due:
-                with self._datasets.changing():
-                    self._catalog.forget_writers()
-                self._writers_due = self._hub.now() + _WRITERS_SECONDS
-        except BitdewError as error:
-            log.error("cannot delete old data: {error}", error=error)
-            await deferLater(self._hub.reactor, _RETRY_SECONDS)
+        while (reaped := self._reap()) | self._prune():
+            self._deleting = reaped
+            await deferLater(self._hub.reactor, 0)
+        self._deleting = False
+        if self._hub.now() > self._writers_due:
+            with self._datasets.changing():
+                self._catalog.forget_writers()
+            self._writers_due = self._hub.now() + _WRITERS_SECONDS
 
     async def _repack(self) -> None:
         for number in [] if self._deleting else list(self.untidy):  # or it would copy doomed files

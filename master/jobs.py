@@ -57,8 +57,7 @@ class Jobs:
         hub.check_uploaded(chunks, submitter)
         await hub.sync(chunks)
         hub.check_uploaded(chunks, submitter)
-        named = hub.datasets.of(submitter)
-        private = any(named[name].attributes.private for name in submission.names if name in named)
+        private = hub.datasets.any_private(submitter, submission.names)
         for job in submission.after:
             if not (earlier := self.status(job)) or earlier.submitter != submitter:
                 raise BitdewError(f"job {job} is not yours, so its output cannot be your input")

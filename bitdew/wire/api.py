@@ -1,12 +1,11 @@
 """The bodies of the master's HTTPS API."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from bitdew.data.attributes import Attributes
-from bitdew.data.manifests import Manifest
 from bitdew.data.names import DataChunk
 from bitdew.jobs.goals import Goal
 from bitdew.jobs.spec import JobSpec
@@ -176,17 +175,6 @@ class Offer(Struct):
 class Problem(Struct, omit_defaults=True):
     error: str
     code: str = ""  # for a path or a range, the name of an errno
-
-
-class Naming(Struct):
-    name: Name
-    attributes: Attributes
-    manifest: Manifest
-
-
-class Change(Struct):
-    name: Name
-    attributes: dict[str, Any]
 
 
 class DatasetStatus(Struct):

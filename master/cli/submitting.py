@@ -107,6 +107,8 @@ def run(
 
     if slots == 0 and (options["certify"] == "trusted" or volunteers < options["quorum"]):
         raise BitdewError("with no trusted slot and these volunteers, nothing could be certified")
+    if output and output.parts[:1] == ("bitdew:",):
+        raise BitdewError("a private grid ends with its job: use `bitdew submit` to store output")
     keep = _folder_to_keep(job_file) if options["reuse"] else None
     master = LocalMaster(slots, volunteers, env, keep)  # starts while the client is imported
     from bitdew.client.grid import Grid

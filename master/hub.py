@@ -79,6 +79,7 @@ class Hub:
         self.owners = Owners(self)
         self.sessions: dict[str, Session] = {}
         self.durable = settings.durable
+        self.temporary = settings.temporary
         self.renting = Renting(self, settings.burst)
         self.timelines = Timelines(self)
         self.memos = Memos(self)

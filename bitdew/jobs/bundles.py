@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -25,6 +25,12 @@ def extract(stream: BinaryIO, piece: Piece, folder: Path, name: str) -> Path:
         for start in range(0, piece.length, limits.MIB):
             file.write(stream.read(min(limits.MIB, piece.length - start)))
     return path
+
+
+def unpack(bundle: Split, spans: Mapping[str, Span], folder: Path) -> None:
+    with open_spans(*(spans[chunk.id] for chunk in bundle.chunks)) as stream:
+        for piece in bundle.pieces:
+            extract(stream, piece, folder, piece.source)
 
 
 def join(spans: Iterable[Span], path: Path) -> None:

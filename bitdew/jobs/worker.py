@@ -32,7 +32,7 @@ from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.saving import Saving
 from bitdew.jobs.spec import Checkpoint, JobSpec
 from bitdew.jobs.spool import Spool
-from bitdew.store.spans import Span, open_spans
+from bitdew.store.spans import Span
 
 # Collections that walk millions of live pairs are wasted; cycles are still freed, only later.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
@@ -102,9 +102,7 @@ class Worker:
     def load(self, spec: JobSpec, spans: dict[str, Span]) -> Job:
         code = spec.code
         for bundle, folder in (code.modules, self._code), (code.side_files, self._work):
-            with open_spans(*(spans[chunk.id] for chunk in bundle.chunks)) as stream:
-                for piece in bundle.pieces:
-                    bundles.extract(stream, piece, folder, piece.source)
+            bundles.unpack(bundle, spans, folder)
         sys.path[:0] = [str(self._code), str(self._work)]
         task.params = codec.decode(spec.params)[0]
         entry = self._code / code.entry

@@ -22,7 +22,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def output_options(command: Any) -> Any:
     folder = click.option(
-        "-o", "--output", type=Path, metavar="DIR", help="Write part files to this new folder."
+        "-o", "--output", type=Path, metavar="DIR", help="A new folder, or bitdew://NAME."
     )
     formats = click.Choice(["jsonl", "tsv", "csv"], case_sensitive=False)
     format = click.option("--format", type=formats, default="jsonl", show_default=True)
@@ -33,10 +33,10 @@ def output_options(command: Any) -> Any:
 
 
 def check_new(*targets: Path | None) -> None:
-    from bitdew.client.results import check_new_folder
+    from bitdew.client.results import check_new_output
 
     for target in filter(None, targets):
-        check_new_folder(target)
+        check_new_output(target)
 
 
 def print_json(value: object) -> None:

@@ -1,6 +1,7 @@
 """Chooses chunk sizes, partitions and fan-in, so that a job needs no tuning."""
 
 import math
+from itertools import pairwise
 
 from bitdew import limits
 from bitdew.jobs.job import Job
@@ -14,8 +15,10 @@ _MAPS_PER_SLOT = 4
 _PARTITIONS_AT_LEAST = 4
 _PARTITION_BYTES = 32 * limits.MIB
 _AUTOMATIC_PARTITIONS = 512
-_MERGE_FAN_IN = 128
-_COMBINE_FAN_IN = 16
+_WIDEST_FOLD = 256  # a fold that is lost with its host is done again whole
+# Starting a fold, writing its output and certifying it take as long as taking in this many inputs.
+# benchmarks/fan_in.py tests the choices that follow from it.
+_FOLD_COST = 4
 
 
 def wanted_maps(size: int, slots: int) -> int:
@@ -31,18 +34,27 @@ def make_plan(job: Job, maps: int, size: int, slots: int) -> Plan:
         # A multiple of the slots, so that the last round of folds fills them all.
         partitions *= max(1, round(size / _PARTITION_BYTES / partitions))
     partitions = job.partitions or min(partitions, _AUTOMATIC_PARTITIONS)
+    return Plan(maps, partitions, job.fan_in or _fan_in(maps, partitions, slots, bool(job.combine)))
+
+
+def _fan_in(maps: int, partitions: int, slots: int, combines: bool) -> int:
     # Narrower than there are partitions, the folds would outnumber the maps.
-    widest = max(_COMBINE_FAN_IN if job.combine else _MERGE_FAN_IN, min(partitions, limits.FAN_IN))
-    return Plan(maps, partitions, job.fan_in or _fan_in(maps, widest))
+    widest = min(maps, max(_WIDEST_FOLD, partitions), limits.FAN_IN)
+    plans = (Plan(maps, partitions, fan_in) for fan_in in range(2, max(2, widest) + 1))
+    return min(plans, key=lambda plan: _delay(plan, slots, combines)).fan_in
 
 
-def _fan_in(maps: int, widest: int) -> int:
-    """The fewest levels that `widest` allows, evenly filled.
+def _delay(plan: Plan, slots: int, combines: bool) -> float:
+    """What the folds add to a job's time, where fetching and reading one slice of a map takes 1.
 
-    Without a combiner each level is a full pass over the data, so levels are kept wide. With
-    one, a level shrinks its input, and narrow folds can start while maps still run.
+    All of them take slots from the maps, which favours few and wide ones. After the last map, one
+    at each level has still to run, which favours narrow ones. Both grow with the size of a slice,
+    so it need not be known. A combiner's output is as large as one input. Without one it is as
+    large as all of them, and each level is another pass over the data.
     """
-    levels = 1
-    while widest**levels < maps:
-        levels += 1
-    return next(width for width in range(2, widest + 1) if width**levels >= maps)
+    work = tail = 0.0
+    for inputs, folds in pairwise(plan.widths()):
+        size = 1 if combines else plan.maps / inputs
+        work += inputs * size + folds * _FOLD_COST
+        tail += min(inputs, plan.fan_in) * size + _FOLD_COST
+    return work * plan.partitions / max(1, slots) + tail

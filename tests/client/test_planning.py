@@ -87,3 +87,28 @@ def test_a_sort_has_even_partitions(tmp_path, monkeypatch, order, form):
 
 def test_a_sorted_range_has_even_partitions():
     assert all(4500 < len(part) < 5500 for part in Run(SORT, range(20_000)).parts)
+
+
+def planned(maps, slots, **options):
+    return planning.make_plan(Job(map=print, **options), maps, 0, slots)
+
+
+@pytest.mark.parametrize("maps", [1, 2, 64, 256])
+@pytest.mark.parametrize("slots", [0, 3, 200])
+def test_data_that_does_not_shrink_is_passed_over_once_if_it_can_be(maps, slots):
+    assert planned(maps, slots, sort=True).widths() == [maps, 1]
+
+
+def test_a_combiner_gets_a_second_level_only_where_it_pays():
+    assert planned(12, 2, combine=sum).widths() == [12, 1]
+    assert planned(256, 3, combine=sum).widths() == [256, 6, 1]
+
+
+def test_folds_get_narrower_as_there_are_more_slots_to_run_them_side_by_side():
+    fan_ins = [planned(1000, slots, combine=sum, partitions=1).fan_in for slots in (1, 8, 64)]
+    assert fan_ins[0] > fan_ins[1] > fan_ins[2]
+
+
+@pytest.mark.parametrize("options", [{"combine": sum}, {"sort": True}])
+def test_a_thousand_maps_by_a_thousand_partitions_have_no_more_folds_than_maps(options):
+    assert planned(1000, 2, partitions=1000, **options).widths() == [1000, 1]

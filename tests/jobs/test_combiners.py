@@ -12,7 +12,7 @@ from jobs.inprocess import Run
 
 from bitdew import BitdewError, Job, JobFailed
 from bitdew.combiners import array_max, array_min, array_sum, fields, top_k
-from bitdew.jobs import mapping
+from bitdew.jobs import codec, mapping
 
 NAN = math.nan
 INT64 = st.integers(-(2**63), 2**63 - 1) | st.sampled_from([2**63 - 1, -(2**63), 2**62, -1, 0, 1])
@@ -175,3 +175,13 @@ def test_a_map_with_many_keys_spills_and_loses_nothing(monkeypatch):
     job = Job(map=lambda n: [(np.int8(n % 40), (np.full(9, n), [(0, n)]))], combine=combiner)
     found = {key: (a.tolist(), best) for key, (a, best) in Run(job, range(120), records=100).pairs}
     assert found == {n: ([3 * n + 120] * 9, [(0, n), (0, n + 40)]) for n in range(40)}
+
+
+def test_a_grid_gives_the_bits_of_one_process(grid):
+    def noise(number):
+        values = np.random.default_rng(number).normal(size=20_000) * 10.0 ** (number % 9)
+        yield number % 2, (values, values, [(values[0], number)])
+
+    job = Job(map=noise, combine=fields(array_sum, array_max, top_k(3)), fan_in=3, partitions=2)
+    found = list(grid.run(job, range(40), chunk_records=3))
+    assert codec.encode(found) == codec.encode(Run(job, range(40), records=3).pairs)

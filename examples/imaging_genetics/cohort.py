@@ -1,5 +1,6 @@
 """Reads and checks a cohort on the submitter's machine, so that a mistake shows at once."""
 
+import csv
 import sys
 from pathlib import Path
 
@@ -51,9 +52,12 @@ def plink_file(given, ending):
 
 def read_confounds(path, ids):
     """A row for each of `ids`, in their order. A column is all numbers, or all labels."""
-    table = pd.read_csv(
-        path, sep=None, engine="python", dtype=str, skipinitialspace=True, encoding="utf-8-sig"
-    )
+    try:
+        table = pd.read_csv(
+            path, sep=None, engine="python", dtype=str, skipinitialspace=True, encoding="utf-8-sig"
+        )
+    except (csv.Error, EOFError, ValueError) as error:
+        raise ValueError(f"{path} is not a UTF-8 table with its headings first: {error}") from None
     table = table.dropna(how="all").rename(columns=lambda name: name.strip().lstrip("#").lower())
     table = table.dropna(how="all", axis=1).apply(lambda column: column.str.strip())
     heading = next((name for name in ID_HEADINGS if name in table), None)

@@ -25,7 +25,7 @@ def backbone(path):
     if not path.stat().st_size:
         raise ValueError("unreadable: it is empty")
     try:
-        structure = gemmi.read_structure(str(path))
+        structure = gemmi.read_structure(str(path), format=gemmi.CoorFormat.Detect)
     except (RuntimeError, ValueError, IndexError, OSError) as error:
         cause = str(error).partition("\n")[0].replace(str(path), path.name)
         raise ValueError(f"unreadable: {cause}") from None

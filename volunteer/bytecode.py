@@ -42,9 +42,11 @@ async def add(entry: Entry, pool: ProcessPool) -> None:
         # Without `site`, nothing of the environment is imported.
         process = pool.start_chore(entry.files, ["-I", "-S", "-c", _COMPILER])
         try:
-            with suppress(Crashed, TimedOut, Exceeded, NoRoom, OSError):
+            with suppress(TimedOut, Exceeded):  # these would only happen again
                 await process.ask(b"\0".join(map(os.fsencode, sources)) + b"\n", _SECONDS)
                 await in_background(pool.reactor, _take, process.cell.home, sources, entry)
+        except (Crashed, NoRoom, OSError):
+            return
         finally:
             process.kill()
     done.touch()

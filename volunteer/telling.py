@@ -43,7 +43,10 @@ class Teller:
             return
         self._due = now + _FIGURES_SECONDS / 2
         if now >= self._size_due:
-            self._size_due, self._stored = now + _SIZE_SECONDS, agent.store.size()
+            self._size_due, self._stored = (
+                now + _SIZE_SECONDS,
+                agent.store.size() + agent.pool.cache.size,
+            )
         tasks = Counter(assign.task.job for assign, _ in agent.runs.values())
         self._write(
             Status(

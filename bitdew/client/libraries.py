@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property, partial
-from importlib.util import decode_source, find_spec
+from importlib.util import decode_source
 from pathlib import Path
 from shutil import copyfile
 
@@ -52,6 +52,8 @@ class Libraries:
 
     def carry(self, interpreters: Iterable[Interpreter], keep: Keep) -> Split:
         """The wheels for these kinds of host and for this machine's, and any from its disk."""
+        if not self.environment.pins:
+            return Split()
         wheels = {w for pin in self.environment.pins for w in pin.wheels if self._is_local(w)}
         for target in filter(None, (choosing.elsewhere(*each) for each in interpreters)):
             with suppress(BitdewError):  # such a host will say why it steps aside
@@ -122,16 +124,15 @@ def _header_of(path: Path) -> header.Wishes:
         raise BitdewError(f"{path.name}: {error}") from None
 
 
-def lend_numpy() -> None:
-    """To read a job's arrays, a machine without NumPy takes that of a cached environment."""
-    if find_spec("numpy"):
-        return
+def lend(package: str) -> bool:
+    """Let this process import it from the environment that was last used and has it, if any."""
     kept = cache.of_user()
     for key in reversed(kept.keys(building.kind())):
         lease = kept.lease([key])
         packages = lease.entries[0].files / guest.PACKAGES
-        if lease.entries[0].ready and (packages / "numpy").is_dir():
-            sys.meta_path.append(guest.Borrower(["numpy"], [os.fspath(packages)]))
+        if lease.entries[0].ready and (packages / package).is_dir():
+            sys.meta_path.append(guest.Borrower([package], [os.fspath(packages)]))
             atexit.register(lease.close)
-            return
+            return True
         lease.close()
+    return False

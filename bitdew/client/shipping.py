@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _PICKLE = "job.pickle"
 _MAY_HAVE_HEADER = re.compile(rb"#\s*///\s*script", re.IGNORECASE)
+_DECLARE = "A job names its libraries as `dependencies` in a `# /// script` header"
 _OUR_PACKAGES = {"bitdew", "certify", "master", "volunteer"}
 
 Files = dict[str, Path]
@@ -105,7 +106,12 @@ def pin(requirements: Iterable[str], job_file: Path | None = None) -> "Libraries
 
 def _load(path: Path, shown: str, named: Files, params: dict[str, Any]) -> tuple[Job, set[str]]:
     with _as_in_a_task(path.parent, named, params) as dynamic:
-        return load_job_file(path, shown), dynamic
+        try:
+            return load_job_file(path, shown), dynamic
+        except BitdewError as error:
+            if isinstance(error.__cause__, ModuleNotFoundError):
+                raise BitdewError(f"{error}. {_DECLARE}") from error.__cause__
+            raise
 
 
 def _by_name(paths: Iterable[Path]) -> Files:

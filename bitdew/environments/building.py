@@ -57,7 +57,7 @@ def build(wheels: list[Wheel], put: Callable[[Entry, Path], None], entry: Entry)
     shutil.rmtree(work)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
     shutil.copyfile(guest.__file__, site / f"{_GUEST}.py")
-    call = f"{_GUEST}.enter({str(prefix)!a}, {installed.importable_names()!a})"
+    call = f"{_GUEST}.enter({installed.importable_names()!a})"
     (site / f"{_GUEST}.pth").write_text(f"import {_GUEST}; {call}\n")
 
 

@@ -23,7 +23,7 @@ from bitdew.errors import BitdewError
 
 _IDLE_BYTES = 10_240 * limits.MIB
 _IDLE_SECONDS = 30 * 86400
-_LEAVE_FREE_BYTES = 2048 * limits.MIB
+_LEAVE_FREE_BYTES = 1024 * limits.MIB
 _LEAST_BYTES = 4096  # that a file takes
 _WATCH_SECONDS = 0.25
 
@@ -93,16 +93,17 @@ class Cache:
         for path in self._locks.glob("*.keys"):
             try:
                 with (lock := self.lock(path.stem)).acquire(blocking=False):
-                    path.unlink()
+                    path.unlink(missing_ok=True)
                 _unlink(lock)
             except Timeout:
-                yield from path.read_text().split()
+                with suppress(FileNotFoundError):  # it is just ending
+                    yield from path.read_text().split()
 
 
 class Lease:
     def __init__(self, cache: Cache, path: Path, keys: list[str]) -> None:
         self.entries = [Entry(cache, key) for key in keys]
-        self._lock = cache.lock(path.stem)
+        self._path, self._lock = path, cache.lock(path.stem)
         self._lock.acquire()
         path.write_text("\n".join(keys))
         for entry in self.entries:
@@ -111,7 +112,10 @@ class Lease:
     def close(self) -> None:
         for entry in self.entries:
             entry.touch()
+        with suppress(OSError):
+            self._path.unlink()
         self._lock.release()
+        _unlink(self._lock)
 
 
 class Entry:
@@ -149,12 +153,10 @@ class Entry:
     def claim(self, coming: int = 0) -> None:
         """Make room for what it holds and `coming` more bytes, or raise NoRoom."""
         cache, size = self._cache, _measure(self.folder) + coming
-        others, room = cache.held - self.size(), cache.room()
-        if room is None or size <= room:  # or everything else would be evicted for nothing
+        if (room := cache.room()) is None or size <= room:  # or all else would go for nothing
             self._size.write_text(str(size))
             cache.trim(unwritten=coming)
-            others = cache.size - size
-        if room is not None and size + max(0, others) > room:
+        if room is not None and max(size, cache.size) > room:
             raise NoRoom(f"{-(-size // limits.MIB)} MiB more do not fit in its owner's disk limit")
         if cache.spare() < coming:
             raise NoRoom(f"the disk of {cache.root} is nearly full")

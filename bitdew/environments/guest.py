@@ -21,8 +21,8 @@ class Borrower:
         return PathFinder.find_spec(name, self._path) if name in self._names else None
 
 
-def enter(prefix: str, dependencies: list[str]) -> None:
-    packages = os.path.join(prefix, PACKAGES)  # noqa: PTH118
+def enter(dependencies: list[str]) -> None:
+    packages = os.path.join(sys.prefix, PACKAGES)  # noqa: PTH118
     if packages not in sys.path:  # Python may read a .pth file twice
         path = list(filter(None, os.environ.get(HOST_PATH, "").split(os.pathsep)))
         sys.meta_path.insert(0, Borrower(["bitdew", "certify"], path))

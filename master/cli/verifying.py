@@ -48,10 +48,14 @@ def verify(certificate: Path, output: Path, master: str | None, extract: Path | 
         numbers = [range(*split.numbers) for split in splits if split.numbers]
         inputs = [f"{n.start} to {numbers[-1][-1]} in steps of {n.step}" for n in numbers[:1] if n]
     day = time.strftime("%Y-%m-%d", time.gmtime(status.submitted))
+    pins = (
+        [pin for pin in spec.code.environment.pins if pin.wheels] if spec.code.environment else []
+    )
     lines = [
         f"{output} is the output of job {status.id} ({status.name}), as {format}",
         f"submitted by {status.submitter} on {day}, to the master {signer}",
         f"code: {', '.join(piece.source for piece in spec.code.modules.pieces)}",
+        *([f"libraries: {', '.join(map(str, pins))}"] if pins else []),
         f"input: {', '.join(inputs[:_LISTED_FILES]) or 'none'}{more}",
         f"parameters: {codec.decode(spec.params)[0]}",
         *checking.describe(status),

@@ -1,8 +1,10 @@
 """Jobs with libraries, from the command line or from Python to their results."""
 
+import os
 import sys
 
 from bitdew import Grid, Job, cached
+from bitdew.data.names import DataChunk
 from support.cluster import BITDEW, command, one_line, pairs
 from support.sandboxes import need_any
 from support.wheels import make_wheel, serve_index
@@ -94,3 +96,24 @@ def test_a_notebook_s_job_names_its_requirements(shelf, index):
     with Grid.local(slots=1) as grid:
         found = grid.run(job, range(3), chunk_records=1, requirements=["glass<3"])
         assert list(found) == [("2.0", 1)] * 3
+
+
+def test_an_unchanged_side_file_is_neither_sent_nor_fetched_again(cluster, monkeypatch):
+    cluster.serve(slots=0)
+    agent, folder = cluster.volunteer("ada", trusted=True), cluster.folder / "ref"
+    folder.mkdir()
+    (folder / "genome").write_bytes(genome := os.urandom(300_000))
+    job = cluster.job_file("job = Job(lambda _: [(open('ref/a-note').read(), 1)])")
+    grid = Grid()
+    grid.transport.store, sent, upload = None, [], grid.api.upload  # as from another machine
+    monkeypatch.setattr(grid.api, "upload", lambda n, c: sent.extend(c) or upload(n, c))
+
+    def run(note):
+        (folder / "a-note").write_text(note)
+        assert list(grid.run(job, range(1), files=folder)) == [(note, 1)]
+        return next(agent.home.glob(f"store/*/{DataChunk.of(genome).id}")).stat().st_mtime_ns
+
+    fetched = run("first")
+    cluster.bitdew("jobs")  # by when the first job's data has been released
+    assert run("and second") == fetched
+    assert sent.count(genome) == 1

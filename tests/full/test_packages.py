@@ -1,6 +1,7 @@
 """The archive and the .deb, on a throw-away Debian that has systemd and no Python."""
 
 import json
+import platform
 import random
 import shutil
 from collections import Counter
@@ -12,6 +13,7 @@ from support.building import build
 from support.cluster import one_line, pairs
 from support.debian import Machine, base
 from support.lab import Lab
+from support.wheels import make_wheel, serve_index
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -93,6 +95,24 @@ def is_confined(cluster, secret):
     return not seen["sees the key"] and seen["processes"] < 5
 
 
+def gets_its_own_wheel(cluster, monkeypatch):
+    """The agent's Python is 3.13, whichever the submitter's is."""
+    for tag in "py3-none-any", f"cp313-cp313-linux_{platform.machine()}":
+        make_wheel(cluster.folder / "shelf", "lens", "1.0", tag=tag)
+    job = cluster.job_file("""
+        # /// script
+        # dependencies = ["lens"]
+        # ///
+        import lens
+
+        job = Job(lambda _: [("tag", lens.TAG)])
+    """)
+    with serve_index(cluster.folder / "shelf") as index:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+        monkeypatch.setenv("BITDEW_CACHE", str(cluster.folder / "cache"))
+        return pairs(cluster.bitdew("submit", job, "--range", 1)) == [("tag", tag)]
+
+
 def store_a_replica(cluster):
     """Returns once the one volunteer holds it."""
     (cluster.folder / "data").write_bytes(DATA)
@@ -105,7 +125,7 @@ def has_the_replica(cluster):
     return (cluster.folder / "back").read_bytes() == DATA
 
 
-def test_a_user_installs_from_the_archive_and_uninstalls(archive, machine, cluster):
+def test_a_user_installs_from_the_archive_and_uninstalls(archive, machine, cluster, monkeypatch):
     unpack(machine, archive)
     invite = cluster.invite("ada", trusted=True)
     refused = as_ada(machine, PROGRAM, "install", invite, check=False)
@@ -114,6 +134,7 @@ def test_a_user_installs_from_the_archive_and_uninstalls(archive, machine, clust
     log_in(machine)
     as_ada(machine, PROGRAM, "install", invite, "--always", "--env", f"WORD={AWKWARD}")
     assert counts_words(cluster)
+    assert gets_its_own_wheel(cluster, monkeypatch)
     assert is_confined(cluster, f"{AWKWARD}/state/membership.json")
     job = cluster.job_file("""
         import importlib, os, sys
@@ -162,7 +183,7 @@ def install_deb(machine, deb, invite=""):
     return machine.run('BITDEW_INVITE="$1" dpkg --install /srv/agent.deb', invite)
 
 
-def test_the_deb_serves_from_install_to_purge(deb, machine, cluster):
+def test_the_deb_serves_from_install_to_purge(deb, machine, cluster, monkeypatch):
     install_deb(machine, deb, cluster.invite("office", trusted=True, uses=10))
     assert machine.run(f"systemd-analyze verify {UNIT}").errors == ""
     machine.run("echo OPTIONS=--always >> /etc/default/bitdew-volunteer")
@@ -176,6 +197,7 @@ def test_the_deb_serves_from_install_to_purge(deb, machine, cluster):
     assert is_confined(cluster, f"{STATE}/membership.json")
     job = cluster.job_file("import numpy\njob = Job(lambda n: [(n, int(numpy.arange(5).sum()))])")
     assert pairs(cluster.bitdew("submit", job, "--range", 1)) == [(0, 10)]
+    assert gets_its_own_wheel(cluster, monkeypatch)
     assert name in machine.says("bitdew-volunteer status")
     assert machine.says(f"find {STATE} ! -user bitdew-volunteer") == ""
 

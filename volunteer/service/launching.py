@@ -26,7 +26,7 @@ def network_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name.upper().endswith("_PROXY") or name.startswith("SSL_CERT_")
+        if name.upper().endswith("_PROXY") or name.startswith(("SSL_CERT_", "BITDEW_INDEX"))
     }
 
 

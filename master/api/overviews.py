@@ -20,6 +20,7 @@ from master.catalog.members import OPERATOR
 from master.hub import Hub
 
 _REST_FACTOR = 200
+_LONGEST_REST = 30
 _ORDERS = {
     field: {value: place for place, value in enumerate(kind)}
     for field, kind in (("doing", Doing), ("standing", Standing))
@@ -31,7 +32,7 @@ Row = TypeVar("Row", HostRow, OwnerRow)
 
 
 class _Rationed(Generic[T]):
-    """A value that is worked out anew only as often as takes 0.5% of the master's time."""
+    """A value that is worked out anew only as often as takes about 0.5% of the master's time."""
 
     def __init__(self, work_out: Callable[[], T]) -> None:
         self._work_out = work_out
@@ -41,7 +42,8 @@ class _Rationed(Generic[T]):
         if time.monotonic() >= self._stale_at:
             began = time.thread_time()
             self._value = self._work_out()
-            self._stale_at = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
+            rest = min(_LONGEST_REST, _REST_FACTOR * (time.thread_time() - began))
+            self._stale_at = time.monotonic() + rest
         return self._value
 
 

@@ -30,14 +30,18 @@ export function activityChart(shared, signal) {
     {
       cursor: shared.cursor,
       padding: [8, shared.margin, 6, 0],
-      scales: { x: shared.scale, y: { range: (plot, least, most) => [0, Math.max(1, Math.ceil(most))] } },
+      scales: {
+        x: shared.scale,
+        y: { range: (plot, least, most) => [0, Math.max(1, Math.ceil(most))] },
+      },
       axes: [
         timeAxis({ size: 0, values: () => [] }),
         axis({
           size: shared.gutter,
           space: 24,
           incrs: [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power)),
-          values: (plot, ticks) => ticks.map((n, i) => count(n) + (i === ticks.length - 1 ? " at once" : "")),
+          values: (plot, ticks) =>
+            ticks.map((n, i) => count(n) + (i === ticks.length - 1 ? " at once" : "")),
         }),
       ],
       series: [{}, ...STACK.toReversed().map(area)],

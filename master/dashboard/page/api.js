@@ -21,7 +21,8 @@ export async function call(method, path, body) {
   return answer;
 }
 
-export const get = (path, query) => call("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
+export const get = (path, query) =>
+  call("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
 export const post = (path, body) => call("POST", path, body);
 
 export async function download(job, what) {

@@ -18,7 +18,8 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 function set(element, key, value) {
-  if (key === "style") element.style.cssText = value; // the policy forbids the attribute
+  if (key === "style")
+    element.style.cssText = value; // the policy forbids the attribute
   else element.setAttribute(key, value === true ? "" : value);
 }
 

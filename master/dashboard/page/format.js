@@ -6,7 +6,8 @@ const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyl
 export const count = (n) => whole.format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (part, all) => `${all ? Math.floor((100 * part) / all) : 0}%`;
-export const money = (amount) => amount.toFixed(amount < 0.1 ? 4 : 2).replace(/(?<=\.\d\d+)0+$/, "");
+export const money = (amount) =>
+  amount.toFixed(amount < 0.1 ? 4 : 2).replace(/(?<=\.\d\d+)0+$/, "");
 export const date = (seconds) => dated.format(seconds * 1000);
 
 export function duration(seconds) {

@@ -9,7 +9,8 @@ export function field(label, control, hint) {
   return h("div.field", {}, h("label", { for: control.id }, label), control, help);
 }
 
-export const input = (name, attributes = {}) => h("input", { name, autocomplete: "off", ...attributes });
+export const input = (name, attributes = {}) =>
+  h("input", { name, autocomplete: "off", ...attributes });
 
 export const select = (name, choices, attributes = {}) =>
   h(
@@ -31,7 +32,10 @@ export function outcome() {
       await action(say);
       say("");
     } catch (error) {
-      update(element, h("div.card.bad", {}, h("h2", {}, "That did not work"), h("pre", {}, error.message)));
+      update(
+        element,
+        h("div.card.bad", {}, h("h2", {}, "That did not work"), h("pre", {}, error.message)),
+      );
       element.scrollIntoView({ block: "nearest" });
     } finally {
       busy = false;

@@ -16,12 +16,14 @@ export function layOut(lanes) {
     const ends = [];
     for (const bar of bars) {
       bar.row = bar.end > bar.start ? ends.findIndex((end) => end <= bar.start + 1e-6) : 0;
-      if (bar.row < 0) bar.row = ends.length < MOST_ROWS ? ends.length : ends.indexOf(Math.min(...ends));
+      if (bar.row < 0)
+        bar.row = ends.length < MOST_ROWS ? ends.length : ends.indexOf(Math.min(...ends));
       ends[bar.row] = Math.max(bar.end, ends[bar.row] ?? 0);
     }
     const pitch = Math.max(7, Math.floor(18 / Math.max(1, ends.length)) + 3 * (ends.length > 1));
     const height = Math.max(1, ends.length) * pitch + 8;
-    for (const bar of bars) Object.assign(bar, { top: top + 5 + bar.row * pitch, height: pitch - 2 });
+    for (const bar of bars)
+      Object.assign(bar, { top: top + 5 + bar.row * pitch, height: pitch - 2 });
     top += height;
     return { ...lane, bars, top: top - height, height };
   });

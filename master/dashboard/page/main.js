@@ -22,7 +22,9 @@ const VIEWS = new Map([
   ["data", [data, "data"]],
   ["bursting", [bursting, "bursting"]],
 ]);
-const [main, trouble, account] = ["main", "#trouble", "#account"].map((s) => document.querySelector(s));
+const [main, trouble, account] = ["main", "#trouble", "#account"].map((s) =>
+  document.querySelector(s),
+);
 let leaving;
 
 function route() {

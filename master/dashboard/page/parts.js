@@ -22,7 +22,8 @@ const STATES = {
 
 export const badge = (text, shape, tone) => h(`span.badge.${tone}`, {}, icon(shape), text);
 export const state = (name) => badge(name, ...(STATES[name] ?? ["ring", "muted"]));
-export const jobState = (job) => state(job.state === "running" && job.waiting ? "waiting" : job.state);
+export const jobState = (job) =>
+  state(job.state === "running" && job.waiting ? "waiting" : job.state);
 
 export const card = (title, ...content) => h("section.card", {}, h("h2", {}, title), content);
 export const heading = (title, ...actions) => h("div.row.apart", {}, h("h1", {}, title), actions);
@@ -32,7 +33,13 @@ export const small = (text) => text && h("div.muted.small", {}, text);
 export const clipped = (text) => h("bdi.clip", { title: text }, text);
 
 export const tile = (label, figure, note, tone = "") =>
-  h("div.tile", {}, h("dt", {}, label), h(`dd.figure.${tone}`, {}, figure), h("dd.muted", {}, note));
+  h(
+    "div.tile",
+    {},
+    h("dt", {}, label),
+    h(`dd.figure.${tone}`, {}, figure),
+    h("dd.muted", {}, note),
+  );
 export const tiles = (...all) => h("dl.tiles", {}, all);
 
 /** Each part is {value, colour}, and perhaps a `pattern`. The figures must be beside it as text. */
@@ -51,7 +58,14 @@ export const swatch = ({ colour, pattern = "", rim }) =>
   });
 
 /** A tall meter with its legend. Each part also has a `label`. */
-export function shares(parts, total = parts.reduce((sum, part) => sum + part.value, 0), show = count) {
+export function shares(
+  parts,
+  total = parts.reduce((sum, part) => sum + part.value, 0),
+  show = count,
+) {
   const entry = (part) => h("span", {}, swatch(part), h("b", {}, show(part.value)), part.label);
-  return [meter(parts, total, "tall"), h("div.legend", {}, parts.filter((p) => p.value).map(entry))];
+  return [
+    meter(parts, total, "tall"),
+    h("div.legend", {}, parts.filter((p) => p.value).map(entry)),
+  ];
 }

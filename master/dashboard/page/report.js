@@ -16,12 +16,19 @@ function show() {
   runs.show({ ...data, hosts: total, lanes: rows });
 }
 
-document.querySelector("main").replaceChildren(
-  about.title,
-  about.top,
-  runs.element,
-  about.bottom,
-  h("p.muted.small", {}, data.hosts > data.lanes.length && `${partial} `, "Written by bitdew report."),
-);
+document
+  .querySelector("main")
+  .replaceChildren(
+    about.title,
+    about.top,
+    runs.element,
+    about.bottom,
+    h(
+      "p.muted.small",
+      {},
+      data.hosts > data.lanes.length && `${partial} `,
+      "Written by bitdew report.",
+    ),
+  );
 about.show(data);
 show();

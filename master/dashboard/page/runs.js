@@ -10,7 +10,12 @@ export const LOOKS = {
   maps: { label: "map", colour: "map" },
   "map checks": { label: "check of a map", colour: "map-check", rim: "map" },
   folds: { label: "fold", colour: "fold", pattern: "striped" },
-  "fold checks": { label: "check of a fold", colour: "fold-check", rim: "fold", pattern: "striped" },
+  "fold checks": {
+    label: "check of a fold",
+    colour: "fold-check",
+    rim: "fold",
+    pattern: "striped",
+  },
   unused: { label: "cancelled or void", colour: "spent", pattern: "hatched" },
   backup: { label: "backup", colour: "backup", shape: "triangle", rank: 1 },
   disputed: { label: "disputed", colour: "disputed", shape: "diamond", rank: 2 },
@@ -60,4 +65,6 @@ export function describe({ start, end, phase, kind, fate, task, runs }, host) {
 export const legend = (used) =>
   Object.values(LOOKS)
     .filter((look) => used.has(look))
-    .map((look) => h("span", {}, look.shape ? icon(look.shape, look.colour) : swatch(look), look.label));
+    .map((look) =>
+      h("span", {}, look.shape ? icon(look.shape, look.colour) : swatch(look), look.label),
+    );

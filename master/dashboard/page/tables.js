@@ -15,7 +15,11 @@ export function table(label, columns, rows, order = "") {
     return h(`th.${classes}`, { scope: "col", "aria-sort": sorted && way }, content);
   };
   const line = (row) =>
-    h("tr", {}, columns.map(({ cell, classes = "" }) => h(`td.${classes}`, {}, cell(row))));
+    h(
+      "tr",
+      {},
+      columns.map(({ cell, classes = "" }) => h(`td.${classes}`, {}, cell(row))),
+    );
   return h(
     "div.scroller",
     { tabindex: 0, role: "group", "aria-label": label },
@@ -30,7 +34,13 @@ export function searchBox(label, query, changed) {
     clearTimeout(timer);
     timer = setTimeout(changed, TYPING_MS);
   };
-  return h("input", { type: "search", maxlength: 200, placeholder: label, "aria-label": label, oninput });
+  return h("input", {
+    type: "search",
+    maxlength: 200,
+    placeholder: label,
+    "aria-label": label,
+    oninput,
+  });
 }
 
 export function pager(noun, query, changed) {
@@ -49,7 +59,10 @@ export function pager(noun, query, changed) {
   function show(matches) {
     total = matches;
     const last = Math.min(total, query.offset + query.limit);
-    update(place, `${count(Math.min(last, query.offset + 1))}–${count(last)} of ${count(total)} ${noun}`);
+    update(
+      place,
+      `${count(Math.min(last, query.offset + 1))}–${count(last)} of ${count(total)} ${noun}`,
+    );
     back.ariaDisabled = !allowed(-1);
     on.ariaDisabled = !allowed(1);
     element.hidden = !allowed(-1) && !allowed(1);
@@ -64,7 +77,16 @@ export function pageOf(rows, { search = "", offset, limit }, name = (row) => row
 }
 
 /** A card with a page of rows. Its `query` says which, and `changed` is called when that changes. */
-export function listing({ title, noun, columns, nothing, changed, sort = "", limit = 25, search = true }) {
+export function listing({
+  title,
+  noun,
+  columns,
+  nothing,
+  changed,
+  sort = "",
+  limit = 25,
+  search = true,
+}) {
   const query = { search: "", sort, offset: 0, limit };
   const onclick = ({ target }) => {
     const field = target.dataset.sort;
@@ -76,11 +98,13 @@ export function listing({ title, noun, columns, nothing, changed, sort = "", lim
   const [body, pages] = [h("div", { onclick }), pager(noun, query, changed)];
   const box = search && searchBox(`Search ${noun}`, query, changed);
   const top = h("div.row.apart", {}, h("h2", {}, title), box);
+  const element = h("section.card", { hidden: true }, top, body, pages.element);
   function show({ total, rows }) {
     const none = query.search ? empty("Nothing matches") : nothing();
     update(body, total ? table(title, columns, rows, query.sort) : none);
     if (box) box.hidden = !total && !query.search;
     pages.show(total);
+    element.hidden = false;
   }
-  return { element: h("section.card", {}, top, body, pages.element), query, show };
+  return { element, query, show };
 }

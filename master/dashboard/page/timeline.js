@@ -11,8 +11,10 @@ import { pager, searchBox } from "./tables.js";
 const AXIS_HEIGHT = 26;
 const REACH = 6;
 const NARROWEST = 0.01;
-const HELP = "Drag to zoom. With the keyboard: arrows go from run to run, + and − zoom, 0 shows all.";
-const WITHHELD = "Until the job ends, only ended runs are shown, without their tasks or who checked whom.";
+const HELP =
+  "Drag to zoom. With the keyboard: arrows go from run to run, + and − zoom, 0 shows all.";
+const WITHHELD =
+  "Until the job ends, only ended runs are shown, without their tasks or who checked whom.";
 
 /** Its `query` says which lanes and times it wants, and `changed` is called when that changes. */
 export function timeline(changed, signal) {
@@ -41,7 +43,12 @@ export function timeline(changed, signal) {
     margin: 20,
     gutter: (plot) => (plot.width < 600 ? 76 : 168),
     scale: { time: false, range },
-    cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => null } },
+    cursor: {
+      y: false,
+      points: { show: false },
+      drag: { setScale: false },
+      bind: { dblclick: () => null },
+    },
     select(plot) {
       const { left, width } = plot.select;
       plot.setSelect({ width: 0, height: 0 }, false);
@@ -75,7 +82,8 @@ export function timeline(changed, signal) {
     const lane = filled[filled.indexOf(chosen.lane) + down] ?? chosen.lane;
     const beside = lane.bars[lane.bars.indexOf(chosen.bar) + across];
     const [since, until] = range();
-    if (across && !beside) return zoomTo(...[since, until].map((t) => t + (across * (until - since)) / 4));
+    if (across && !beside)
+      return zoomTo(...[since, until].map((t) => t + (across * (until - since)) / 4));
     choose(lane, across ? beside : nearest(lane, chosen.bar));
   }
 
@@ -98,23 +106,40 @@ export function timeline(changed, signal) {
 
   const activity = activityChart(shared, signal);
   const runs = chart(
-    { tabindex: 0, role: "application", "aria-label": `Runs by host. ${HELP}`, onkeydown, onblur: () => choose() },
+    {
+      tabindex: 0,
+      role: "application",
+      "aria-label": `Runs by host. ${HELP}`,
+      onkeydown,
+      onblur: () => choose(),
+    },
     {
       cursor: { ...shared.cursor, x: false },
       padding: [0, shared.margin, 0, shared.gutter],
       scales: { x: shared.scale, y: { range: [0, 1] } },
       axes: [timeAxis({ size: AXIS_HEIGHT }), { show: false }],
       series: [{}, { show: false }],
-      hooks: { draw: [(plot) => paint(plot, lanes, chosen?.bar)], setCursor: [point], setSelect: [shared.select] },
+      hooks: {
+        draw: [(plot) => paint(plot, lanes, chosen?.bar)],
+        setCursor: [point],
+        setSelect: [shared.select],
+      },
     },
     signal,
   );
-  const button = (text, label, factor) => h("button", { "aria-label": label, onclick: () => zoomBy(factor) }, text);
+  const button = (text, label, factor) =>
+    h("button", { "aria-label": label, onclick: () => zoomBy(factor) }, text);
   const controls = h(
     "div.row",
     {},
     searchBox("Search hosts", query, changed),
-    h("div.row", {}, button("+", "Zoom in", 0.5), button("−", "Zoom out", 2), button("All", "Show all", Infinity)),
+    h(
+      "div.row",
+      {},
+      button("+", "Zoom in", 0.5),
+      button("−", "Zoom out", 2),
+      button("All", "Show all", Infinity),
+    ),
   );
   const [key, none, hint] = [h("div.legend"), h("div"), h("p.muted.small")];
   const pages = pager("hosts", query, changed);
@@ -124,7 +149,9 @@ export function timeline(changed, signal) {
   function show(data) {
     seconds = Math.max(NARROWEST, data.status.seconds);
     lanes = layOut(data.lanes);
-    const active = Object.keys(data.activity.series).filter((name) => data.activity.series[name].some(Boolean));
+    const active = Object.keys(data.activity.series).filter((name) =>
+      data.activity.series[name].some(Boolean),
+    );
     const looks = lanes.flatMap((lane) => lane.bars.flatMap((bar) => [bar.look, bar.mark]));
     const blank = !lanes.length && !active.length && !query.search;
     controls.hidden = charts.hidden = key.hidden = blank;
@@ -135,11 +162,21 @@ export function timeline(changed, signal) {
     pages.show(data.hosts);
     activity.show(data.activity, seconds);
     const height = lanes.reduce((sum, lane) => sum + lane.height, 1);
-    runs.show([[0, seconds], [0, 0]], height + AXIS_HEIGHT);
+    runs.show(
+      [
+        [0, seconds],
+        [0, 0],
+      ],
+      height + AXIS_HEIGHT,
+    );
     const lane = chosen && lanes.find(({ host }) => host === chosen.lane.host);
     if (chosen) choose(lane, lane && nearest(lane, chosen.bar));
   }
-  return { element: h("section.card", {}, top, key, charts, none, pages.element, hint), query, show };
+  return {
+    element: h("section.card", {}, top, key, charts, none, pages.element, hint),
+    query,
+    show,
+  };
 }
 
 const least = (items, measure) =>

@@ -9,16 +9,23 @@ import { listing, pageOf } from "../tables.js";
 const EVERY_HOST = -1;
 
 const COLUMNS = [
-  { title: "Name", cell: (d) => [clipped(d.name), small(`${plural(d.files, "file")}, ${plural(d.chunks, "chunk")}`)] },
-  { title: "Health", cell: (d) => [health(d), h("div.wide", {}, small(d.unmet))] },
+  {
+    title: "Name",
+    cell: (d) => [
+      clipped(d.name),
+      small(`${plural(d.files, "file")}, ${plural(d.chunks, "chunk")}`),
+    ],
+  },
+  { title: "Health", cell: (d) => [health(d), small(d.unmet)] },
   { title: "Replicas", classes: "number", cell: replicas },
-  { title: "Size", classes: "number.wide", cell: (d) => bytes(d.size) },
-  { title: "Held by", classes: "wide", cell: holders },
-  { title: "Attributes", classes: "wide", cell: (d) => attributes(d).join(", ") || h("span.muted", {}, "–") },
+  { title: "Size", classes: "number", cell: (d) => bytes(d.size) },
+  { title: "Held by", cell: holders },
+  { title: "Attributes", cell: (d) => attributes(d).join(", ") || h("span.muted", {}, "–") },
 ];
 
 const atMaster = (d) => d.at_master >= d.chunks;
-const unreachable = (d) => !d.replicas && !atMaster(d) && ["peers", "master"].includes(d.attributes.protocol);
+const unreachable = (d) =>
+  !d.replicas && !atMaster(d) && ["peers", "master"].includes(d.attributes.protocol);
 const short = (d) => Boolean(d.unmet) || (d.chunks > 0 && d.replicas < d.attributes.replica);
 
 function health(d) {
@@ -57,11 +64,17 @@ export function data({ changed }) {
     noun: "names",
     columns: COLUMNS,
     changed,
-    nothing: () => empty("You have stored no data", code("bitdew put PATH NAME --replica 2"), " keeps some on volunteers."),
+    nothing: () =>
+      empty(
+        "You have stored no data",
+        code("bitdew put PATH NAME --replica 2"),
+        " keeps some on volunteers.",
+      ),
   });
   async function refresh() {
     const all = await get("/names");
-    const sum = (key) => all.reduce((total, d) => total + d[key], 0);
+    const outermost = all.filter((d) => !d.name.includes("/"));
+    const sum = (key) => outermost.reduce((total, d) => total + d[key], 0);
     const worry = (d) => (unreachable(d) ? 2 : +short(d));
     const [few, none] = [1, 2].map((level) => all.filter((d) => worry(d) === level).length);
     update(
@@ -70,10 +83,15 @@ export function data({ changed }) {
         tile("Names", count(all.length), plural(sum("files"), "file")),
         tile("Size", bytes(sum("size")), plural(sum("chunks"), "chunk")),
         tile("Short", count(few), "have too few copies", few ? "warn" : ""),
-        tile("At risk", count(none), "may have a chunk with no live copy", none ? "bad" : ""),
+        tile("At risk", count(none), "may lack a live copy", none ? "bad" : ""),
       ),
     );
-    list.show(pageOf(all.sort((a, b) => worry(b) - worry(a)), list.query));
+    list.show(
+      pageOf(
+        all.sort((a, b) => worry(b) - worry(a)),
+        list.query,
+      ),
+    );
   }
   return { content: [heading("Data"), figures, list.element], refresh };
 }

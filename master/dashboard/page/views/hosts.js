@@ -12,22 +12,37 @@ const HOSTS = [
   { title: "Host", sort: "name", cell: (host) => clipped(host.name) },
   { title: "State", sort: "doing", cell: (host) => [state(host.doing), small(host.reason)] },
   { title: "Busy slots", sort: "-running", cell: busy },
-  { title: "Speed", sort: "-speed", classes: "number.wide", cell: ({ speed }) => (speed === null ? dash() : `${speed.toFixed(2)}×`) },
-  { title: "Route", sort: "-route", classes: "wide", cell: (host) => host.route || dash() },
-  { title: "Owner", sort: "owner", classes: "wide", cell: (host) => clipped(host.owner) },
-  { title: "Reputation", sort: "-standing", classes: "wide", cell: (host) => standing(host.standing) },
+  {
+    title: "Speed",
+    sort: "-speed",
+    classes: "number",
+    cell: ({ speed }) => (speed === null ? dash() : `${speed.toFixed(2)}×`),
+  },
+  { title: "Route", sort: "-route", cell: (host) => host.route || dash() },
+  { title: "Owner", sort: "owner", cell: (host) => clipped(host.owner) },
+  { title: "Reputation", sort: "-standing", cell: (host) => standing(host.standing) },
 ];
 
 const OWNERS = [
   { title: "Owner", sort: "name", cell: (owner) => clipped(owner.name) },
   { title: "Reputation", sort: "-standing", cell: (owner) => standing(owner.standing) },
-  { title: "Credit", sort: "-seconds", classes: "number", cell: (owner) => duration(owner.seconds) },
+  {
+    title: "Credit",
+    sort: "-seconds",
+    classes: "number",
+    cell: (owner) => duration(owner.seconds),
+  },
   ...[
     ["Tasks", "tasks"],
     ["Agreed in a row", "clean"],
     ["Jobs lost", "lost"],
     ["Excused", "excused"],
-  ].map(([title, key]) => ({ title, sort: `-${key}`, classes: "number.wide", cell: (o) => count(o[key]) })),
+  ].map(([title, key]) => ({
+    title,
+    sort: `-${key}`,
+    classes: "number",
+    cell: (o) => count(o[key]),
+  })),
 ];
 
 const STANDINGS = {
@@ -45,7 +60,12 @@ function busy({ state, running, slots }) {
 }
 
 function mix({ hosts, routes }) {
-  const part = (from, label, colour, pattern) => ({ value: from[label] ?? 0, label, colour, pattern });
+  const part = (from, label, colour, pattern) => ({
+    value: from[label] ?? 0,
+    label,
+    colour,
+    pattern,
+  });
   const states = shares([
     part(hosts, "working", "map"),
     part(hosts, "idle", "fold"),
@@ -60,7 +80,10 @@ function mix({ hosts, routes }) {
   ]);
   return [
     card("State", Object.keys(hosts).length ? states : small("No host has joined.")),
-    card("Routes to peers", Object.keys(routes).length ? ways : small("No volunteer has needed one yet.")),
+    card(
+      "Routes to peers",
+      Object.keys(routes).length ? ways : small("No volunteer has needed one yet."),
+    ),
   ];
 }
 
@@ -82,7 +105,8 @@ export function hosts({ changed }) {
     sort: "-seconds",
     limit: 10,
     changed,
-    nothing: () => empty("No owners yet", "Owners are credited for certified results when a job ends."),
+    nothing: () =>
+      empty("No owners yet", "Owners are credited for certified results when a job ends."),
   });
   async function refresh() {
     const [grid, hostPage, ownerPage] = await Promise.all([
@@ -95,5 +119,8 @@ export function hosts({ changed }) {
     machines.show(hostPage);
     owners.show(ownerPage);
   }
-  return { content: [heading("Hosts", inviting), summary, machines.element, owners.element], refresh };
+  return {
+    content: [heading("Hosts", inviting), summary, machines.element, owners.element],
+    refresh,
+  };
 }

@@ -12,7 +12,16 @@ const CERTIFY = {
   trusted: "Trusted hosts only",
   off: "Do not check",
 };
-const OPTIONS = ["range", "certify", "quorum", "chunk-size", "chunk-records", "task-timeout", "deadline", "max-cost"];
+const OPTIONS = [
+  "range",
+  "certify",
+  "quorum",
+  "chunk-size",
+  "chunk-records",
+  "task-timeout",
+  "deadline",
+  "max-cost",
+];
 
 const lines = (text) => text.split("\n").filter((line) => line.trim());
 
@@ -48,34 +57,66 @@ export function submit({ signal }) {
   const form = h(
     "form.card",
     { onsubmit: sending.run((say) => send(form, say, signal)) },
-    field("Job file", input("job", { type: "file", accept: ".py", required: true }), "A Python file that defines job. It is loaded on this machine first."),
+    field(
+      "Job file",
+      input("job", { type: "file", accept: ".py", required: true }),
+      "A Python file that defines job. It is loaded on this machine first.",
+    ),
     field("Input files", input("inputs", several)),
     h(
       "div.fields",
       {},
-      field("Stored data", input("stored", { placeholder: "bitdew://NAME" }), "Besides the files, or instead."),
-      field("Range", input("range", { type: "number", min: 0 }), "Instead of both: the records 0 to N−1."),
+      field(
+        "Stored data",
+        input("stored", { placeholder: "bitdew://NAME" }),
+        "Besides the files, or instead.",
+      ),
+      field(
+        "Range",
+        input("range", { type: "number", min: 0 }),
+        "Instead of both: the records 0 to N−1.",
+      ),
     ),
-    field("Side files", input("files", several), "Modules that the job imports, and files that its tasks open."),
+    field(
+      "Side files",
+      input("files", several),
+      "Modules that the job imports, and files that its tasks open.",
+    ),
     h(
       "div.fields",
       {},
       field("Certification", select("certify", CERTIFY)),
-      field("Quorum", input("quorum", { type: "number", min: 2, max: 5, value: 2 }), "Owners who must agree."),
+      field(
+        "Quorum",
+        input("quorum", { type: "number", min: 2, max: 5, value: 2 }),
+        "Owners who must agree.",
+      ),
     ),
     h(
       "details",
       {},
       h("summary", {}, "More options"),
-      field("Parameters", h("textarea", { name: "params", rows: 2, placeholder: "NAME=VALUE" }), "One a line."),
+      field(
+        "Parameters",
+        h("textarea", { name: "params", rows: 2, placeholder: "NAME=VALUE" }),
+        "One a line.",
+      ),
       h(
         "div.fields",
         {},
         field("Chunk size", input("chunk-size"), "Bytes for each map, as in 16MiB."),
-        field("Chunk records", input("chunk-records", { type: "number", min: 1 }), "Records for each map."),
+        field(
+          "Chunk records",
+          input("chunk-records", { type: "number", min: 1 }),
+          "Records for each map.",
+        ),
         field("Task timeout", input("task-timeout"), "As in 10m."),
         field("Deadline", input("deadline"), "As in 2h. Nodes may be rented."),
-        field("Max cost", input("max-cost", { inputmode: "decimal" }), "The most that it may spend."),
+        field(
+          "Max cost",
+          input("max-cost", { inputmode: "decimal" }),
+          "The most that it may spend.",
+        ),
       ),
     ),
     h("div.row", {}, h("button.primary", {}, "Submit")),

@@ -48,7 +48,7 @@ class FailedTasks:
     async def keep(self, status: JobStatus, task: TaskSpec) -> None:
         """Call it before the job's data is let go. Adds to the job's error how to debug it."""
         hub = self._hub
-        if not hub.durable:  # a private grid is gone before anybody could ask
+        if hub.temporary:  # a private grid is gone before anybody could ask
             if _IN_A_FUNCTION.match(status.error or ""):
                 status.error = f"{status.error}\n{_LOCAL_HINT}"
             return

@@ -31,7 +31,7 @@ from bitdew.jobs.loading import load_job_file
 from bitdew.jobs.spec import MAP_STAGE, SAMPLE_STAGE, Plan, Split, TaskId, TaskSpec
 from bitdew.jobs.worker import Worker
 from bitdew.store.disk import Store
-from bitdew.store.spans import Span, open_spans
+from bitdew.store.spans import Span
 from bitdew.wire.debugging import FailedTask
 from certify.receipts import Outcome
 
@@ -101,9 +101,10 @@ def debug_job(
             bench.change_to(bench.folder / "work")
             job = worker.load(spec, spans)
         else:
-            _unpack(spec.code.side_files, spans, bench.folder / "side")
+            (side := bench.folder / "side").mkdir()
+            bundles.unpack(spec.code.side_files, spans, side)
             params = codec.decode(spec.params)[0]
-            parcel = shipping.prepare(code, (bench.folder / "side").iterdir(), params)
+            parcel = shipping.prepare(code, side.iterdir(), params)
             job = bench.enter(parcel, params)
         output = bench.run(job, spec.plan, failed.task)
         return bench.read(_slices(failed, output))
@@ -114,8 +115,8 @@ def unpack_job(grid: Grid, job_id: str, folder: Path) -> None:
     spec = grid.job(job_id).failed_task().job
     with _bench(pdb=False) as bench:
         spans = bench.fetch(grid, spec.chunks)
-        _unpack(spec.code.modules, spans, folder / "code")
-        _unpack(spec.code.side_files, spans, folder / "side")
+        bundles.unpack(spec.code.modules, spans, folder / "code")
+        bundles.unpack(spec.code.side_files, spans, folder / "side")
 
 
 class _Bench:
@@ -277,10 +278,3 @@ def _all_tasks(
 def _slices(failed: FailedTask, output: DataChunk) -> list[DataChunk]:
     partitions = failed.job.plan.partitions if failed.task.id.stage == MAP_STAGE else 0
     return [output.slice(part) for part in range(partitions)] or [output]
-
-
-def _unpack(bundle: Split, spans: dict[str, Span], folder: Path) -> None:
-    folder.mkdir(parents=True)
-    with open_spans(*(spans[chunk.id] for chunk in bundle.chunks)) as stream:
-        for piece in bundle.pieces:
-            bundles.extract(stream, piece, folder, piece.source)

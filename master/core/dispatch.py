@@ -132,7 +132,7 @@ class Dispatcher:
             for run in [run for run in host.runs.values() if run.job == job.spec.id]:
                 self.end(run)
             host.jobs.remove(job.spec.id)
-            host.preparing.discard(job.spec.id)
+            host.preparing.pop(job.spec.id, None)
             self._placement.take_back(host.site, job.spec.chunks)
         elif not job.flow.ever_held_token(host):
             return

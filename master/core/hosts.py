@@ -56,7 +56,7 @@ class Host:
     record: Record = field(default_factory=Record)
     runs: dict[int, "Run"] = field(default_factory=dict)
     jobs: set[str] = field(default_factory=set)
-    preparing: set[str] = field(default_factory=set)  # the jobs whose libraries it is building
+    preparing: dict[str, bool] = field(default_factory=dict)  # a job's libraries; False once done
     tenancy: Tenancy | None = None
 
     @property

@@ -26,7 +26,7 @@ class Pace:
 
     def observe(self, run: Run, now: float, *, finished: bool) -> None:
         """A run that was cut short shows only that its host is at least that slow."""
-        if run.started is None or run.adopted or run.head_start or run.job in run.host.preparing:
+        if run.started is None or run.adopted or run.head_start or run.host.preparing.get(run.job):
             return
         stage, seconds = run.task.id.stage, now - run.started
         record, usual = run.host.record, self.usual.get(stage)

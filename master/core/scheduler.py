@@ -182,11 +182,14 @@ class Scheduler:
             self.placement.stored(host.site, whole(chunk.id))
 
     def preparing(self, host: Host, job: str, now: float, *, done: bool) -> None:
-        """Its runs can be backed up meanwhile, but are timed only from when it is done."""
+        """Its runs can be backed up meanwhile, but are timed only from when it is done.
+
+        That works once a job, or a host could keep a run from ever looking late.
+        """
         if not done and job in host.jobs:
-            host.preparing.add(job)
-        elif job in host.preparing:
-            host.preparing.remove(job)
+            host.preparing.setdefault(job, True)
+        elif host.preparing.get(job):
+            host.preparing[job] = False
             for run in host.runs.values():
                 if run.job == job and run.started is not None:
                     run.started = now

@@ -33,6 +33,7 @@ from master.core.instructions import (
     Probe,
     RecordVote,
     Send,
+    Settle,
     StrikeVotes,
 )
 from master.core.scheduler import Scheduler
@@ -46,6 +47,7 @@ from master.settings import Settings
 from master.timeline.keeping import Timelines
 
 if TYPE_CHECKING:
+    from master.callers import Caller
     from master.session import Session
 
 _COMMIT_SECONDS = 0.1
@@ -78,6 +80,7 @@ class Hub:
         self.reputations = self.scheduler.reputations
         self.owners = Owners(self)
         self.sessions: dict[str, Session] = {}
+        self.callers: dict[str, Caller] = {}
         self.durable = settings.durable
         self.temporary = settings.temporary
         self.renting = Renting(self, settings.burst)
@@ -120,11 +123,15 @@ class Hub:
                     self._send(host, self.jobs.signed(job))
                 case Probe(host) if host in self.sessions:
                     self.sessions[host].probe()
+                case Settle(job) if job in self.callers:
+                    self.callers[job].settle(instruction)
                 case RecordVote():
                     self.journal.add_vote(instruction)
                 case StrikeVotes():
                     self.journal.strike_votes(instruction)
                 case Finish():
+                    if caller := self.callers.get(instruction.status.id):
+                        caller.ended(instruction.status)
                     self.timelines.finish(instruction.status.id)
                     self.jobs.finish(instruction)
                 case Audit(site, chunk):

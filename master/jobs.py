@@ -16,7 +16,7 @@ from twisted.logger import Logger
 from bitdew import limits
 from bitdew.data.names import DataCollection
 from bitdew.errors import BitdewError
-from bitdew.jobs.spec import Certify, Submission
+from bitdew.jobs.spec import Certify, Plan, Submission
 from bitdew.store import items
 from bitdew.wire.api import Certificate, JobState, JobStatus
 from bitdew.wire.messages import OpenJob
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from master.hub import Hub
 
 _TIDY_SECONDS = 0.2
+_ATTACH_SECONDS = 60
 _STUCK_TICKS = 5
 _DISK_RETRY_SECONDS = 1
 
@@ -70,9 +71,13 @@ class Jobs:
         with hub.journal.at_once():
             hub.journal.add_job(record, submission)
         self._start(submission, record, fresh=True)
+        if spec.executor:
+            hub.reactor.callLater(_ATTACH_SECONDS, self.close_executor, spec.id)
         if record.goal:
             hub.act()
             hub.renting.turn()  # so that the answer says what is known of the goal
+        for job in submission.after:
+            hub.retention.fetched(job)
         hub.poke()
         log.info("job {id} ({name}) from {who}", id=spec.id, name=spec.name, who=submitter)
         return self.status(spec.id) or record
@@ -85,7 +90,9 @@ class Jobs:
                 output = hub.journal.output(status.id)
                 hub.scheduler.keep_output(hub.journal.spec(status.id), output, hub.now())
             elif status.state is JobState.RUNNING:
-                self._start(hub.journal.submission(status.id), status)
+                self._start(submission := hub.journal.submission(status.id), status)
+                if submission.spec.executor:
+                    self.close_executor(status.id)
                 for task, digest, vote in hub.journal.votes(status.id):
                     hub.scheduler.jobs[status.id].teller.restore(task, digest, vote)
                     unsynced.add(vote.outcome.output)
@@ -139,6 +146,8 @@ class Jobs:
 
     async def certificate(self, status: JobStatus, output: DataCollection) -> Certificate:
         journal, job = self._hub.journal, status.id
+        if journal.spec(job).executor:
+            raise BitdewError("an executor's calls leave no receipts, and so no certificate")
         evidence = journal.submission(job), journal.final_votes(job), journal.receipts(job)
         issued: Certificate = await deferToThread(issue, self._identity, status, *evidence, output)
         return issued
@@ -159,6 +168,14 @@ class Jobs:
         if running := self._hub.scheduler.jobs.get(job):
             self._hub.scheduler.cancel(running, self._hub.now())
             self._hub.act()
+
+    def close_executor(self, job: str) -> None:
+        """Unless its client is connected."""
+        hub = self._hub
+        if (running := hub.scheduler.jobs.get(job)) and job not in hub.callers:
+            hub.scheduler.close(running, hub.now())
+            hub.retention.fetched(job)
+            hub.poke()
 
     def forget(self, job: str) -> None:
         if job in self._signed:
@@ -219,7 +236,8 @@ class Jobs:
         self._signed[record.id] = OpenJob(spec, self._identity.sign(Purpose.JOB, spec))
         memory = self._hub.memos.open(submission, fresh=fresh) if submission.reuse else None
         job = self._hub.scheduler.submit(submission, record, self._hub.now(), memory)
-        self._hub.timelines.begin(job)
+        if not submission.spec.executor:
+            self._hub.timelines.begin(job)
         self._hub.renting.aim(job)
 
 
@@ -232,6 +250,8 @@ def _check_shape(submission: Submission) -> None:
         spec.plan.groups and not spec.plan.partitions
     ):
         raise BitdewError("the job's folds do not fit its maps")
+    if spec.executor and (spec.plan != Plan(1) or submission.goal or submission.reuse):
+        raise BitdewError("an executor's job has no plan, no goal and nothing to reuse")
     if not spec.name.isprintable():
         raise BitdewError("a job's name must be printable")
     for part in spec, submission.sample, *submission.splits:

@@ -1,8 +1,8 @@
-"""One TLS port for agents and for HTTPS, told apart by ALPN."""
+"""One TLS port for agents, executors and HTTPS, told apart by ALPN."""
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from twisted.internet.protocol import Factory, Protocol, connectionDone
@@ -76,11 +76,11 @@ def listen(
     reactor: Any,
     bound: socket.socket,
     server: tls.Server,
-    session: Callable[[], Protocol],
+    framed: Mapping[bytes | None, Callable[[], Protocol]],
     site: Any,
 ) -> None:
     def choose(protocol: bytes | None, peer: Any) -> Any:
-        return session() if protocol == tls.FRAMED else site.buildProtocol(peer)
+        return framed[protocol]() if protocol in framed else site.buildProtocol(peer)
 
     switches = Factory.forProtocol(lambda: _Switch(reactor, choose))
     factory = TLSMemoryBIOFactory(server, False, switches, reactor)

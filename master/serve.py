@@ -18,6 +18,7 @@ from bitdew.errors import BitdewError
 from bitdew.store.disk import Store
 from bitdew.wire import credentials, daemon, tls
 from bitdew.wire.addresses import Address
+from bitdew.wire.calls import PROTOCOL as CALLS
 from certify.keys import Identity
 from master import listener
 from master.api.chunks import DataCalls
@@ -29,6 +30,7 @@ from master.api.renting import RentingCalls
 from master.api.snapshots import SnapshotCalls
 from master.api.web import Site
 from master.backup.unfinished import check_finished
+from master.callers import Caller
 from master.catalog.journal import Journal
 from master.catalog.members import OPERATOR, UPTIME_SECONDS, Member, Members
 from master.catalog.schema import open_catalog
@@ -113,7 +115,14 @@ class Master:
         self._note_login = hub.retention.note_login
         site = Site(reactor, calls, self._authenticate)
         listener.listen(
-            reactor, bound, self._tls, lambda: Session(hub, self._admit, settings.lease), site
+            reactor,
+            bound,
+            self._tls,
+            {
+                tls.FRAMED: lambda: Session(hub, self._admit, settings.lease),
+                CALLS: lambda: Caller(hub, self._authenticate),
+            },
+            site,
         )
         reactor.addSystemEventTrigger("before", "shutdown", hub.timelines.save_all)
         reactor.addSystemEventTrigger("after", "shutdown", hub.commit)

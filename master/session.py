@@ -276,7 +276,8 @@ class Session(Link):
         except (ValueError, RecursionError) as error:
             raise ProtocolError(f"bad receipt: {error}") from None
         for job in {host.runs[claim.run].job for claim in claims if claim.run in host.runs}:
-            self._hub.journal.add_receipt(job, host, self._key, report.receipt)
+            if job not in self._hub.callers:
+                self._hub.journal.add_receipt(job, host, self._key, report.receipt)
         for claim in claims:
             if not claim.outcome.failed and not is_valid(claim.outcome.output):
                 raise ProtocolError("a claim names no output")

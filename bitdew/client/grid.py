@@ -1,9 +1,9 @@
 """The Python interface to a grid."""
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import structs
 
@@ -21,8 +21,12 @@ from bitdew.jobs.goals import Goal
 from bitdew.jobs.job import Job, check_whole
 from bitdew.jobs.spec import Certify
 from bitdew.wire.api import HostStatus, JobStatus, OwnerStatus
+from bitdew.wire.credentials import Login
 from bitdew.wire.renting import Forecast, PlanRequest, Rentals, Sketch
 from certify.tally import MAX_QUORUM
+
+if TYPE_CHECKING:
+    from bitdew.client.executor.executor import Executor
 
 __all__ = ["Grid", "Input", "PathLike"]
 
@@ -32,9 +36,12 @@ class Grid(Storage):
 
     def __init__(self, _local: LocalMaster | None = None) -> None:
         self._local = _local
-        self._transport = None if _local else Transport(homes.current_login())
+        self._transport: Transport | None = None
+        if not _local:
+            self._log_in(homes.current_login())
         self._closed = False
         self.local_env = _local.env if _local else None
+        self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
         self.results: weakref.WeakSet[Result] = weakref.WeakSet()
 
     @classmethod
@@ -60,6 +67,8 @@ class Grid(Storage):
     def close(self) -> None:
         if self._closed:
             return
+        for executor in list(self._executors):
+            executor.abort("its grid was closed")
         self._closed = True
         if self._transport:
             self._transport.api.close()
@@ -74,7 +83,11 @@ class Grid(Storage):
             raise BitdewError("this local grid has been closed")
         if self._transport is None:
             assert self._local
-            self._transport = Transport(self._local.login)
+            return self._log_in(self._local.login)
+        return self._transport
+
+    def _log_in(self, login: Login) -> Transport:
+        self.login, self._transport = login, Transport(login)
         return self._transport
 
     def reconnect(self) -> None:
@@ -83,7 +96,7 @@ class Grid(Storage):
         with suppress(BitdewError):  # with no login to be found, the old one is the best guess
             if not self._local and (login := homes.current_login()).pin == self.transport.pin:
                 self.api.close()  # a restarted master may have another port
-                self._transport = Transport(login)
+                self._log_in(login)
 
     def run(
         self, job: Job | PathLike, *data: Input, progress: bool = True, **options: Any
@@ -176,6 +189,31 @@ class Grid(Storage):
             mode is Certify.TRUSTED,
         )
         return self.api.call("POST", "/plans", Forecast, PlanRequest(sketch, goal))
+
+    def executor(
+        self,
+        *,
+        certify: str = "vote",
+        quorum: int = 2,
+        requirements: Iterable[str] = (),
+        files: PathLike | Iterable[PathLike] = (),
+        task_timeout: float | None = None,
+    ) -> "Executor":
+        """A `concurrent.futures.Executor` whose calls run on this grid."""
+        from bitdew.client.executor.executor import Executor
+
+        executor = Executor(
+            self,
+            certify=certify,
+            quorum=quorum,
+            requirements=tuple(requirements)
+            if isinstance(requirements, Iterator)
+            else requirements,
+            files=tuple(files) if isinstance(files, Iterator) else files,
+            task_timeout=task_timeout,
+        )
+        self._executors.add(executor)
+        return executor
 
     def nodes(self) -> Rentals:
         return self.api.call("GET", "/nodes", Rentals)

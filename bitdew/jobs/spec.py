@@ -58,6 +58,8 @@ class Split(Struct, frozen=True, array_like=True):
     def __str__(self) -> str:
         if self.numbers and (numbers := range(*self.numbers)):
             return f"records {numbers[0]} to {numbers[-1]}"
+        if self.inline:
+            return "a call"
         if self.share:
             return f"pairs of {self.pieces[0].source}"
         return ", ".join(f"{piece.source} from line {piece.line}" for piece in self.pieces[:3])

@@ -3,7 +3,6 @@
 frame   length: u32, stream: u32 (0 for a message), body
 """
 
-import struct
 from typing import Any
 
 from msgspec import msgpack
@@ -14,9 +13,8 @@ from twisted.python.failure import Failure
 
 from bitdew import limits
 from bitdew.errors import printable
-from bitdew.wire.messages import Goodbye, Heartbeat, Message
+from bitdew.wire.messages import FRAME_HEADER, Goodbye, Heartbeat, Message
 
-_HEADER = struct.Struct(">II")
 _BEATS_PER_LEASE = 4
 _FAREWELL_SECONDS = 2
 DEFAULT_LEASE = 30.0
@@ -82,7 +80,7 @@ class Framed(Protocol):
 
     def send_bytes(self, stream: int, body: bytes) -> None:
         if self.open:
-            self.transport.write(_HEADER.pack(len(body), stream) + body)
+            self.transport.write(FRAME_HEADER.pack(len(body), stream) + body)
 
     def drop(self, reason: str, *, final: bool = False, member: bool = True) -> None:
         if self.open:
@@ -109,11 +107,11 @@ class Framed(Protocol):
 
     def _consume(self, data: memoryview) -> None:
         while data and self.open:
-            wanted = _HEADER.size - len(self._buffer) if self._left is None else self._left
+            wanted = FRAME_HEADER.size - len(self._buffer) if self._left is None else self._left
             piece, data = data[:wanted], data[wanted:]
             if self._left is None:
                 self._buffer += piece
-                if len(self._buffer) == _HEADER.size:
+                if len(self._buffer) == FRAME_HEADER.size:
                     self._begin_frame()
                 continue
             self._left = self._left - len(piece) or None
@@ -125,7 +123,7 @@ class Framed(Protocol):
                 self._end_message()
 
     def _begin_frame(self) -> None:
-        self._left, self._stream = _HEADER.unpack(self._buffer)
+        self._left, self._stream = FRAME_HEADER.unpack(self._buffer)
         self._buffer.clear()
         limit = limits.FRAME_BYTES if self.greeted else limits.GREETING_BYTES
         if not self._left or self._left > limit:

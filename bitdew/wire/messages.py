@@ -1,5 +1,6 @@
 """What agents and the master say on their framed connection."""
 
+import struct
 from enum import Enum
 from typing import Annotated, TypeVar
 
@@ -12,6 +13,7 @@ from bitdew.wire.addresses import Address, Pin
 from certify.receipts import Outcome, Receipt
 
 PROTOCOL_VERSION = 1
+FRAME_HEADER = struct.Struct(">II")
 PAGE = 10_000
 _INLINE_PER_SECOND = 500_000
 TUNNEL_BYTES = 64 * limits.KIB

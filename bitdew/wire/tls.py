@@ -13,6 +13,8 @@ from twisted.internet.interfaces import (
 )
 from zope.interface import implementer
 
+from bitdew.wire import calls
+
 FRAMED = b"bitdew"
 HTTP = b"http/1.1"
 SERVER_NAME = "bitdew"  # for clients that cannot pin, and trust the certificate itself instead
@@ -45,7 +47,8 @@ def _context() -> SSL.Context:
 
 
 def _choose_protocol(_: SSL.Connection, offered: list[bytes]) -> Any:
-    return next((name for name in (FRAMED, HTTP) if name in offered), SSL.NO_OVERLAPPING_PROTOCOLS)
+    known = FRAMED, calls.PROTOCOL, HTTP
+    return next((name for name in known if name in offered), SSL.NO_OVERLAPPING_PROTOCOLS)
 
 
 @implementer(IOpenSSLServerConnectionCreator)

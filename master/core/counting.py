@@ -20,14 +20,13 @@ class Teller:
         self._job = job
         self._reputations = reputations
         self._rng = rng
-        self.counted: set[int] = set()
         self.reused: set[Task] = set()
         """Tasks that stand on earlier jobs' votes alone."""
 
     def receive(self, run: Run, claim: Claim, now: float) -> None:
         """A run has ended with a receipt."""
         job, task, host, outcome = self._job, run.task, run.host, claim.outcome
-        self.counted.add(run.id)
+        task.counted += (run.id,)
         if not claim.computed:
             self._receive_comparison(run, claim)
             return
@@ -112,7 +111,8 @@ class Teller:
 
     def enter(self, task: Task, vote: Vote) -> None:
         self._count(task, vote)
-        self._job.outbox.append(RecordVote(self._job.spec.id, task.id, task.digest, vote))
+        if not self._job.spec.executor:
+            self._job.outbox.append(RecordVote(self._job.spec.id, task.id, task.digest, vote))
 
     def _count(self, task: Task, vote: Vote) -> None:
         job = self._job
@@ -124,5 +124,5 @@ class Teller:
         task.tally.add(vote)
         (self.reused.add if vote.origin else self.reused.discard)(task)
         if not vote.outcome.failed:
-            job.flow.claimed(DataChunk(vote.outcome.output, vote.outcome.size))
+            job.claimed(task, DataChunk(vote.outcome.output, vote.outcome.size))
         job.ledger.review(task)

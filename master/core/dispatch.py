@@ -89,12 +89,10 @@ class Dispatcher:
         job = self._jobs.get(carried.job)
         if job is None or host.name not in job.crew.hosts or carried.run in host.runs:
             return False
-        if carried.run in job.teller.counted:
-            return False
         task, partners = job.ledger.tasks.get(carried.task), tuple(carried.partners)
-        if task is None and job.tree.has_map(carried.task):
+        if task is None and job.tree.has_map(carried.task) and not job.spec.executor:
             task = job.ledger.task(carried.task)
-        if task is None:
+        if task is None or carried.run in task.counted:
             return False
         review(job, task)
         seats = range(len(task.tally.seats) + 2 * MAX_QUORUM)

@@ -56,6 +56,10 @@ class Flow:
             name = "maps" if task.stage == MAP_STAGE else f"folds/{task.part}"
         self._placement.add(f"{self._key}/{name}", [output])
 
+    def let_go(self, chunks: list[DataChunk]) -> None:
+        for name in "", "/combine":
+            self._placement.remove(self._key + name, chunks)
+
     def protect(self, output: DataChunk) -> None:
         self._placement.add(f"{self._key}/protected", [output])
 

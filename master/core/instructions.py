@@ -6,6 +6,7 @@ from bitdew.data.names import DataChunk, DataCollection
 from bitdew.jobs.spec import TaskId, TaskSpec
 from bitdew.wire.api import JobStatus
 from bitdew.wire.messages import Message
+from certify.receipts import Outcome
 from certify.tally import Vote
 from master.core.reckoning import Reckoning
 
@@ -52,6 +53,17 @@ class StrikeVotes:
 
 
 @dataclass(slots=True)
+class Settle:
+    """Answer an executor's task, with the output itself if it is `inline`."""
+
+    job: str
+    number: int
+    outcome: Outcome
+    seconds: float
+    inline: bool
+
+
+@dataclass(slots=True)
 class Finish:
     status: JobStatus
     output: DataCollection | None
@@ -85,5 +97,5 @@ class Dropped:
     collection: str
 
 
-AboutJobs = Introduce | Probe | RecordVote | StrikeVotes | Finish
+AboutJobs = Introduce | Probe | RecordVote | StrikeVotes | Settle | Finish
 Instruction = Send | AboutJobs | Audit | CopyChanged | Dropped

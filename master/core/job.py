@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec import structs
 
-from bitdew.data.names import DataCollection, is_item, part_of
+from bitdew.data.names import DataChunk, DataCollection, is_item, part_of
 from bitdew.jobs.spec import MAP_STAGE, Certify, Submission, TaskSpec
 from bitdew.wire.api import JobStatus
 from certify.receipts import Outcome
@@ -24,6 +24,7 @@ from master.core.hosts import MASTER, Host
 from master.core.instructions import Instruction, StrikeVotes
 from master.core.laggers import Laggers
 from master.core.ledger import Ledger
+from master.core.reckoning import Accounts
 from master.core.reusing import Memory, Reuser
 from master.core.review import review
 from master.core.sampling import SpotChecks
@@ -47,6 +48,8 @@ class Surroundings:
 
 
 class RunningJob:
+    ledger_kind = Ledger
+
     def __init__(
         self,
         submission: Submission,
@@ -60,7 +63,7 @@ class RunningJob:
         self.outbox = around.outbox
         self.tree = Tree(self.spec.plan, sampled=submission.sample is not None)
         self.flow = Flow(submission, record.submitter, self.tree, around.placement, now)
-        self.ledger = Ledger(submission, self.tree, self.flow, around.placement)
+        self.ledger = self.ledger_kind(submission, self.tree, self.flow, around.placement)
         self.crew = Crew(self.spec, around.rng)
         self.crew.expelled = record.expelled
         self.lanes = Lanes()
@@ -75,6 +78,7 @@ class RunningJob:
         self.names = submission.names
         self.teller = Teller(self, around.reputations, around.rng)
         self.reuser = Reuser(self, submission, memory) if memory else None
+        self.accounts = Accounts(self)
         self.last_served = 0
         self.failure: str | None = None
         self.failed_task: TaskSpec | None = None
@@ -213,7 +217,23 @@ class RunningJob:
             }
         return owners
 
-    def protect(self, task: Task) -> None:
+    def claimed(self, task: Task, output: DataChunk) -> None:
+        self.flow.claimed(output)
+
+    def certified(self, task: Task, *, newly: bool) -> None:
+        if newly and task not in self.teller.reused:
+            self._protect(task)
+            if self.spec.certify.votes and not task.tally.ruling and self.spot_checks.add(task):
+                self.woken.update(dict.fromkeys(self.crew.arbiters.values()))
+
+    def fail(self, task: Task, why: str) -> None:
+        if not self.failure:
+            self.failure, self.failed_task = why, self.ledger.spec(task)
+
+    def conclude(self) -> None:
+        """Called when all events so far have had their consequences, in every job."""
+
+    def _protect(self, task: Task) -> None:
         """Ask for a second copy of a certified output, if that is cheaper than the risk."""
         around, output = self._around, task.output
         if task.id.stage < self.tree.top and MASTER not in around.placement.holders(output.id):

@@ -42,10 +42,10 @@ def review(job: "RunningJob", task: Task) -> None:
         dismiss_dispute(job, task)
     if standing.winner and standing.winner.failed:
         ledger.set_winner(task, None)
-        if ready and not job.failure:
-            job.failure, job.failed_task = standing.winner.failure, ledger.spec(task)
+        if ready:
+            job.fail(task, standing.winner.failure)
         return
-    newly = standing.winner and not task.winner
+    newly = not task.winner
     ledger.set_winner(task, standing.winner)
     if standing.winner:
         job.lanes.stirred |= task.id.stage < MAP_STAGE  # the maps can start
@@ -53,10 +53,7 @@ def review(job: "RunningJob", task: Task) -> None:
             judge(job, task, standing.winner)
         _check_totals(job, standing.winner)
         task.failed_on, final = None, task.tally.ruling
-        if newly and task not in job.teller.reused:
-            job.protect(task)
-            if job.spec.certify.votes and not final and job.spot_checks.add(task):
-                job.woken.update(dict.fromkeys(job.crew.arbiters.values()))
+        job.certified(task, newly=newly)
         if not ledger.must_recompute(task):
             task.drawn.clear()
             # A check that has begun goes on: if it differs, it still opens a dispute.

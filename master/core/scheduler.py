@@ -16,12 +16,12 @@ from master.core.churn import Churn
 from master.core.data.holdings import Kind
 from master.core.data.placement import DEFAULT_GRACE, Placement
 from master.core.dispatch import Dispatcher
+from master.core.executors import ExecutorJob
 from master.core.flow import output_key
 from master.core.hosts import MASTER, Host, Record, Tenancy
 from master.core.instructions import Finish, Instruction, Probe, Send
 from master.core.job import RunningJob, Surroundings
 from master.core.leftovers import Leftovers
-from master.core.reckoning import reckon
 from master.core.reusing import Memory
 from master.core.tasks import Run
 
@@ -127,13 +127,21 @@ class Scheduler:
     def submit(
         self, submission: Submission, record: JobStatus, now: float, memory: Memory | None = None
     ) -> RunningJob:
-        job = self.jobs[record.id] = RunningJob(submission, record, self._around, now, memory)
+        job = self.jobs[record.id] = (
+            ExecutorJob(submission, record, self._around, now)
+            if submission.spec.executor
+            else RunningJob(submission, record, self._around, now, memory)
+        )
         for host in self.hosts.values():
             job.host_up(host)
         return job
 
     def cancel(self, job: RunningJob, now: float) -> None:
         self._finish(job, JobState.CANCELLED, now)
+
+    def close(self, job: RunningJob, now: float) -> None:
+        """An executor's client has gone."""
+        self._finish(job, JobState.DONE, now)
 
     def keep_output(self, spec: JobSpec, output: DataCollection, now: float) -> None:
         """With it stays the code, for the job's certificate."""
@@ -203,9 +211,10 @@ class Scheduler:
         self._dispatcher.end(run)
         if run.spot and excuse is not Excuse.UNFIT:
             return
-        if excuse is Excuse.UNFIT:
+        # What one call imports says nothing of the next.
+        if excuse is Excuse.UNFIT and not job.spec.executor:
             job.excuse(host, reason)
-        elif excuse is Excuse.MEMORY:
+        elif excuse is not Excuse.NO_INPUT:
             task.too_big_for = {**(task.too_big_for or {}), host.name: host.memory}
             task.needs_over = max(task.needs_over, host.memory if host.trusted else -1)
         elif all(self.placement.holders(whole(chunk.id)) for chunk in run.needs):
@@ -214,7 +223,9 @@ class Scheduler:
             tried = job.crew.unfit.keys() | (task.too_big_for or {}).keys()
             heard_trusted = any(self.hosts[n].trusted for n in tried if n in self.hosts)
             present = {name for name, other in self.hosts.items() if not other.reason}
-            if heard_trusted and not self.enrolled - present - tried:
+            if heard_trusted and job.spec.executor:
+                job.fail(task, f"no host can run the call ({host.name}: {reason})")
+            elif heard_trusted and not self.enrolled - present - tried:
                 what = "the job" if excuse is Excuse.UNFIT else f"{task.id}, for lack of memory"
                 job.failure = f"no host can run {what} ({host.name}: {reason})"
 
@@ -268,6 +279,7 @@ class Scheduler:
             if not losers:
                 break
         for job in jobs:
+            job.conclude()
             if job.failure:
                 self._finish(job, JobState.FAILED, now)
             elif job.ledger.complete:
@@ -280,8 +292,9 @@ class Scheduler:
         output = job.output() if state is JobState.DONE else None
         if output:
             self.keep_output(job.spec, output, now)
-        self.leftovers.keep_input(status.id, status.submitter, job.given, now)
-        reckoning = reckon(job, state, self.reputations)
+        given = (chunk for chunk in job.given if chunk not in job.spec.code.modules.chunks)
+        self.leftovers.keep_input(status.id, status.submitter, given, now)
+        reckoning = job.accounts.close(state, self.reputations)
         status.checks = reckoning.checks
         for host in self.hosts.values():
             self._dispatcher.close(host, job)

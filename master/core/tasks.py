@@ -41,6 +41,7 @@ class Task:
     winner: Outcome | None = None
     last_winner: Outcome | None = None  # stays while the result is being confirmed again
     disputed: bool = False
+    counted: tuple[int, ...] = ()  # the runs whose receipts have come
     overruled: tuple[str, ...] = ()  # owners who lost a dispute about it
     seconds: float = 0.0  # that it took to compute
     needs_seconds: float = 0.0  # until its present runs are expected to end

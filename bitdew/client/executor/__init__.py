@@ -1,0 +1,1 @@
+"""`grid.executor()`: calls of Python functions, each certified like any task."""

@@ -6,6 +6,8 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -102,5 +104,17 @@ class Bitdew(harness.Peer):
         return [digest for _, digest in result]
 
 
+class WithExecutor(Bitdew):
+    """For single tasks. Other workloads warm up with a job, as they then run one."""
+
+    @cached_property
+    def executor(self) -> Executor:
+        return self.grid.executor()
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
+        submitted = [self.executor.submit(function, item) for item in items]
+        return (future.result() for future in submitted)
+
+
 if __name__ == "__main__":
-    harness.main(Bitdew)
+    harness.main(WithExecutor if sys.argv[1] == "tiny" else Bitdew)

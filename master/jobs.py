@@ -90,8 +90,8 @@ class Jobs:
                 output = hub.journal.output(status.id)
                 hub.scheduler.keep_output(hub.journal.spec(status.id), output, hub.now())
             elif status.state is JobState.RUNNING:
-                self._start(submission := hub.journal.submission(status.id), status)
-                if submission.spec.executor:
+                self._start(hub.journal.submission(status.id), status)
+                if status.executor:
                     self.close_executor(status.id)
                 for task, digest, vote in hub.journal.votes(status.id):
                     hub.scheduler.jobs[status.id].teller.restore(task, digest, vote)
@@ -146,7 +146,7 @@ class Jobs:
 
     async def certificate(self, status: JobStatus, output: DataCollection) -> Certificate:
         journal, job = self._hub.journal, status.id
-        if journal.spec(job).executor:
+        if status.executor:
             raise BitdewError("an executor's calls leave no receipts, and so no certificate")
         evidence = journal.submission(job), journal.final_votes(job), journal.receipts(job)
         issued: Certificate = await deferToThread(issue, self._identity, status, *evidence, output)

@@ -11,8 +11,13 @@ def describe(status: JobStatus) -> Iterator[str]:
         yield _rule(status)
     elif status.state is JobState.DONE and status.checks:
         yield _account(status, status.checks)
+    if status.reused:
+        yield f"{status.reused} of {status.tasks} tasks were reused from earlier jobs"
     if refuted := [owner for owner in status.expelled if owner in status.refuted]:
-        yield f"wrong results came from: {', '.join(refuted)}; none of their results was kept"
+        kept = "none of their results was kept"
+        if status.executor:
+            kept = "what had been answered before they were caught may rest on them"
+        yield f"wrong results came from: {', '.join(refuted)}; {kept}"
     if excused := [owner for owner in status.expelled if owner not in status.refuted]:
         yield f"left out, as their results could not be confirmed: {', '.join(excused)}"
     for owner, tasks in status.banned_since.items():

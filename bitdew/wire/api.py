@@ -58,6 +58,7 @@ class JobStatus(Struct, kw_only=True):
     certify: str
     quorum: int
     submitted: float
+    executor: bool = False
     seconds: float = 0.0
     tasks: int = 0
     certified: int = 0
@@ -92,6 +93,7 @@ class JobStatus(Struct, kw_only=True):
             certify=spec.certify,
             quorum=spec.quorum if spec.certify.votes else 1,
             submitted=submitted,
+            executor=spec.executor,
         )
 
 

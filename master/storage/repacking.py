@@ -19,6 +19,7 @@ from bitdew.data.names import DataChunk
 from master.catalog.folders import Row
 from master.catalog.memberships import Member
 from master.catalog.versions import Splice
+from master.core.hosts import MASTER
 from master.storage import chunks
 from master.storage.catalog import FileCatalog
 from master.storage.leases import hold
@@ -86,6 +87,7 @@ async def repack(hub: "Hub", number: int) -> bool:
             chunk = await deferToThread(DataChunk.of, content)
             await chunks.store(hub, upload, dataset.owner, {chunk: [content]})
             await hub.sync([chunk])
+            hub.placement.stored(MASTER, chunk.id)
             if hub.datasets.get(number):
                 with hub.datasets.changing():
                     _adopt(catalog, number, pack, chunk)

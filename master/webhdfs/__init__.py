@@ -1,0 +1,1 @@
+"""A WebHDFS gateway: Hadoop's REST protocol over the `bitdew://` file system."""

@@ -108,9 +108,11 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"bitdew_{name}", text, self._totals[name])
         yield _labelled("jobs_ended", "Jobs that ended.", "state", self._ended, CounterMetricFamily)
         yield _gauge("jobs_running", "Jobs that have not ended.", len(jobs))
-        stalled = sum(not job.running for job in jobs)
-        yield _gauge("jobs_stalled", "Running jobs of which no host holds a run.", stalled)
-        left = sum(job.tree.size - job.ledger.progress.certified.total() for job in jobs)
+        statuses = {job: job.status(self._hub.now(), []) for job in jobs}
+        remaining = {job: status.tasks - status.certified for job, status in statuses.items()}
+        stalled = sum(count > 0 and not job.running for job, count in remaining.items())
+        yield _gauge("jobs_stalled", "Jobs with tasks left, of which no host holds a run.", stalled)
+        left = sum(remaining.values())
         yield _gauge("tasks_remaining", "Running jobs' tasks that are not certified.", left)
         unfetched = self._hub.retention.aging.unfetched()
         yield _gauge("outputs_unfetched", "Outputs that their submitter has not read.", unfetched)

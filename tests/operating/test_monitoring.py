@@ -57,6 +57,13 @@ def test_metrics_follow_the_grid_and_name_nobody(cluster):
     assert now.keys() == before.keys()
 
 
+def test_a_job_that_no_host_takes_counts_as_stalled(cluster):
+    cluster.serve(slots=0)
+    tasks = cluster.grid.submit(Job(lambda n: [(n, n)]), range(4), chunk_records=1).status().tasks
+    now = samples(https(cluster, "/metrics", cluster.api.call("GET", "/scraper", Scraper).token)[1])
+    assert (now[("bitdew_jobs_stalled",)], now[("bitdew_tasks_remaining",)]) == (1, tasks)
+
+
 def test_health_fails_while_the_catalog_or_the_store_cannot_be_written(cluster):
     cluster.serve(slots=0)
     assert https(cluster, "/health", method="HEAD") == (200, "")

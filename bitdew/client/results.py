@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 from bitdew.client import certificates, homes, putting
 from bitdew.client.formats import FORMATS
 from bitdew.client.inputs import user_path
+from bitdew.client.outputs import read_blocks
 from bitdew.client.transport import Transport
 from bitdew.data.manifests import SCHEME, Manifest, dataset_name
 from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
-from bitdew.jobs.blocks import read_blocks
 from bitdew.jobs.keys import Columns
 from bitdew.jobs.spec import Certify
 from bitdew.store.spans import Span

@@ -16,7 +16,7 @@ LINES = Job(lambda line: [("lines", 1)], combine=sum)
 
 @pytest.fixture
 def top(grid):
-    yield (name := f"top-{secrets.token_hex(4)}")
+    yield f"top-{secrets.token_hex(4)}"
     check_books(grid.transport.login)
 
 

@@ -1,6 +1,7 @@
 """Gets a job's environment and large side files ready, once a job and outside of any slot."""
 
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from bitdew.jobs import bundles
 from bitdew.jobs.pins import Environment
 from bitdew.jobs.spec import JobSpec, Split
 from bitdew.store.disk import Store
+from bitdew.store.spans import Span
 from bitdew.wire.gathering import Gatherer
 from bitdew.wire.messages import Message, Preparing
 from bitdew.wire.pacing import Meter
@@ -30,6 +32,7 @@ from volunteer.provisions import Provisions
 
 PRIVATE_GRID_VARIABLE = "BITDEW_PRIVATE_GRID"
 SHARED_BYTES = 16 * limits.MIB  # smaller side files are copied for each process
+_LOCATED_SECONDS = 5
 
 T = TypeVar("T")
 
@@ -47,9 +50,11 @@ class Provider:
 
     async def provide(self, job: JobSpec) -> JobSpec:
         """What remains for its processes to load. Raises a BitdewError if this host is unfit."""
-        provisions = self._pool.provisions.get(job.id)
-        if provisions is None and not job.code.environment and not self._large_files(job):
+        if not (job.code.environment or job.code.side_files.chunks):
             return job
+        provisions = self._pool.provisions.get(job.id)
+        if not (provisions or job.code.environment or self._large_files(job)):
+            provisions = self._pool.provisions[job.id] = Provisions(rest=job)
         if provisions and provisions.rest:
             return provisions.rest
         waiter: Deferred[JobSpec] = Deferred()  # a run that is cancelled leaves the work going
@@ -61,6 +66,19 @@ class Provider:
             making = Deferred.fromCoroutine(self._make(job, provisions))
             making.addBoth(self._made, job.id, provisions)
         return await waiter
+
+    def lately_located(self, job: JobSpec) -> dict[str, Span] | None:
+        """Side files may be thousands of chunks, which each task should not look for again."""
+        provisions = self._pool.provisions.get(job.id)
+        return (
+            provisions.spans if provisions and time.monotonic() < provisions.spans_until else None
+        )
+
+    def locate(self, job: JobSpec) -> dict[str, Span]:
+        spans = {chunk.id: self._store.locate(chunk.id) for chunk in job.chunks}
+        if provisions := self._pool.provisions.get(job.id):
+            provisions.spans, provisions.spans_until = spans, time.monotonic() + _LOCATED_SECONDS
+        return spans
 
     def _made(self, result: JobSpec | Failure, job: str, provisions: Provisions) -> None:
         if not provisions.ended:
@@ -93,9 +111,7 @@ class Provider:
     def _large_files(self, job: JobSpec) -> dict[int, tuple[DataChunk, ...]]:
         """Only a sandbox keeps a task from writing to a file that others will read."""
         split = job.code.side_files
-        if not (split.chunks and self._pool.confined and os.name == "posix"):
-            return {}
-        if sum(chunk.size for chunk in split.chunks) < SHARED_BYTES:
+        if not (self._pool.confined and os.name == "posix"):
             return {}
         whole = bundles.in_own_chunks(split)
         return {n: chunks for n, chunks in whole.items() if split.pieces[n].length >= SHARED_BYTES}

@@ -7,6 +7,7 @@ from pathlib import Path
 from twisted.internet.defer import Deferred
 
 from bitdew.jobs.spec import JobSpec
+from bitdew.store.spans import Span
 
 
 @dataclass(eq=False)
@@ -16,6 +17,8 @@ class Provisions:
     rest: JobSpec | None = None  # the job less all that, once it is ready
     waiters: list[Deferred[JobSpec]] = field(default_factory=list)
     leases: ExitStack = field(default_factory=ExitStack)
+    spans: dict[str, Span] = field(default_factory=dict)  # of the chunks of `rest`
+    spans_until: float = 0.0
     ended: bool = False
 
     def end(self) -> None:

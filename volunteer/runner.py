@@ -77,13 +77,14 @@ class Runner:
         trail = Trail(self._store, task, resume if task.id.stage == MAP_STAGE else None, saved)
         try:
             job = await self.provider.provide(job)
-            needs = job.chunks + task.needs
             if compare_first and await self._all_alike(job, task, rivals):
                 return Finished(rivals[0], 0.0, "", alike=tuple(rivals[1:]), computed=False)
-            await trail.fetch(self._gatherer, needs)
+            located = self.provider.lately_located(job)
+            await trail.fetch(self._gatherer, task.needs if located else job.chunks + task.needs)
             await self._slots.acquire()
             try:
-                order = Order(task, {c.id: self._store.locate(c.id) for c in needs}, job)
+                spans = {chunk.id: self._store.locate(chunk.id) for chunk in task.needs}
+                order = Order(task, (located or self.provider.locate(job)) | spans, job)
                 finished = await self._attempt(order, trail)
                 if finished.resumed and _disputes(finished, rivals):
                     # Or a false checkpoint would make the job look unrepeatable.
@@ -105,7 +106,7 @@ class Runner:
         """Needs neither the task's input nor its time, but the job's code for its tolerance."""
         for chunk in job.chunks:
             await self._gatherer.obtain(chunk)
-        order = Order(task, {c.id: self._store.locate(c.id) for c in job.chunks}, job)
+        order = Order(task, self.provider.locate(job), job)
         await self._slots.acquire()
         try:
             return await self._arbiter.are_alike(order, rivals)

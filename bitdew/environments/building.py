@@ -49,7 +49,7 @@ def build(wheels: list[Wheel], put: Callable[[Entry, Path], None], entry: Entry)
     uv.run(
         *("pip", "install", "--python", layout.python(prefix), "--target", prefix / guest.PACKAGES),
         *("--offline", "--no-index", "--no-deps", "--no-build", "--no-installer-metadata"),
-        *("--require-hashes", "--requirements", "wheels.txt"),
+        *("--link-mode=hardlink", "--require-hashes", "--requirements", "wheels.txt"),
         env=env,
         cwd=work,
         watch=entry.watch,

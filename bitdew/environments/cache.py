@@ -2,7 +2,7 @@
 
 KEY/files   the content
 KEY/size    the bytes that it takes or is about to; its date is that of the last use
-KEY/ready   written last: the bytes of the content, less bytecode
+KEY/ready   written last: a tally of the content's sizes, less bytecode
 locks/      a lease is a list of keys, beside a lock that is held for as long as it lasts
 """
 
@@ -133,7 +133,7 @@ class Entry:
 
     def is_whole(self) -> bool:
         """A power cut, or a program that cleans caches, may have taken a part of it."""
-        return _number(self._ready) == _measure(self.files, bytecode=False)
+        return _number(self._ready) == _tally(self.files)
 
     def fill(self, make: Callable[["Entry"], None]) -> None:
         """Unless it is whole, or another process makes it so meanwhile."""
@@ -145,14 +145,14 @@ class Entry:
                 self.files.mkdir(parents=True)
                 make(self)
                 self.claim()
-                self._ready.write_text(str(_measure(self.files, bytecode=False)))
+                self._ready.write_text(str(_tally(self.files)))
             except BaseException:
                 self.remove()
                 raise
 
     def claim(self, coming: int = 0) -> None:
         """Make room for what it holds and `coming` more bytes, or raise NoRoom."""
-        cache, size = self._cache, _measure(self.folder) + coming
+        cache, size = self._cache, _usage(self.folder) + coming
         if (room := cache.room()) is None or size <= room:  # or all else would go for nothing
             self._size.write_text(str(size))
             cache.trim(unwritten=coming)
@@ -197,14 +197,18 @@ def _number(path: Path) -> int | None:
         return None
 
 
-def _measure(folder: Path, *, bytecode: bool = True) -> int:
-    """Without bytecode it is a check on the content, and counts bytes exactly."""
-    total = 0
+def _usage(folder: Path) -> int:
+    """A file counts once, although it has two links or is moved while it is counted."""
+    return sum({s.st_ino: max(s.st_size, _LEAST_BYTES) for s in _files_in(folder)}.values())
+
+
+def _tally(folder: Path) -> int:
+    return sum(status.st_size + 1 for status in _files_in(folder, skipping="__pycache__"))
+
+
+def _files_in(folder: Path, skipping: str = "") -> Iterator[os.stat_result]:
     for parent, folders, files in os.walk(folder):
-        if not bytecode:
-            folders[:] = [name for name in folders if name != "__pycache__"]
-        for name in files + folders * bytecode:
+        folders[:] = [name for name in folders if name != skipping]
+        for name in files:
             with suppress(OSError):
-                size = os.lstat(f"{parent}{os.sep}{name}").st_size
-                total += max(size, _LEAST_BYTES) if bytecode else size + 1
-    return total
+                yield os.lstat(f"{parent}{os.sep}{name}")

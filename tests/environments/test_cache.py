@@ -49,6 +49,17 @@ def test_what_another_process_uses_stays_until_it_dies(tmp_path):
     assert cache.keys() == [key_of("test", "b")]
 
 
+def test_two_links_to_a_file_take_the_room_of_one(tmp_path):
+    def make(entry):
+        (entry.files / "a").write_bytes(bytes(MIB))
+        (entry.files / "b").hardlink_to(entry.files / "a")
+
+    cache = Cache(tmp_path / "kept", lambda: 1.5 * MIB)
+    with closing(cache.lease([key_of("test")])) as lease:
+        lease.entries[0].fill(make)
+    assert MIB <= cache.size < 1.1 * MIB
+
+
 def test_an_entry_that_lost_a_part_is_made_again(tmp_path):
     cache = Cache(tmp_path / "kept")
     use(cache, "a")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from bitdew import Grid, Job, cached
 from bitdew.data.names import DataChunk
@@ -83,7 +84,7 @@ def _is_plain(path):
 
 def test_a_notebook_s_job_names_its_requirements(shelf, index):
     stock(shelf)
-    loads = []
+    loads, stamp = [], cached(lambda: time.perf_counter_ns())
 
     @cached
     def version():
@@ -96,6 +97,10 @@ def test_a_notebook_s_job_names_its_requirements(shelf, index):
     with Grid.local(slots=1) as grid:
         found = grid.run(job, range(3), chunk_records=1, requirements=["glass<3"])
         assert list(found) == [("2.0", 1)] * 3
+        with grid.executor(requirements=["glass"]) as executor:
+            calls = (executor.submit(lambda: (version(), stamp())) for _ in range(3))
+            ((glass, *_),) = {call.result() for call in calls}
+        assert glass == "3.0"
 
 
 def test_an_unchanged_side_file_is_neither_sent_nor_fetched_again(cluster, monkeypatch):

@@ -16,6 +16,7 @@ from bitdew.wire.messages import Excuse, Preparing
 from support.hosts import Hosts
 from support.sandboxes import KINDS, chiefly, eventually, force
 from support.wheels import make_wheel
+from volunteer import providing
 from volunteer.runner import CannotRun
 
 
@@ -202,3 +203,19 @@ async def test_a_large_side_file_is_kept_once_and_shared_read_only(hosts, tmp_pa
     with kept.open("r+b") as file:
         file.write(b"rot")
     assert await run_once(host, job) == "abcde"
+
+
+@chiefly("landlock")
+@ensureDeferred
+async def test_many_side_files_cost_a_later_task_nothing(hosts, tmp_path, monkeypatch):
+    monkeypatch.setattr(providing, "_LOCATED_SECONDS", 1000)
+    for number in range(50):
+        (tmp_path / f"side{number}").write_text(str(number))
+    split = side_files.pack({path.name: path for path in tmp_path.glob("side*")}, hosts.put, 0)
+    host, job = hosts.add(60), hosts.job("assert open('side42').read() == '42'")
+    job = replace(job, code=replace(job.code, side_files=split))
+    await host.run(job)
+    looked, path_of = set(), host.store.path
+    monkeypatch.setattr(host.store, "path", lambda name: looked.add(name) or path_of(name))
+    assert host.keys(await host.run(job)) == "abcde"
+    assert looked and looked.isdisjoint(chunk.id for chunk in split.chunks)

@@ -47,6 +47,10 @@ def homes(lab, cluster, nats):
     ]
 
 
+def routes(cluster, agents):
+    return {cluster.host(agent).route for agent in agents}
+
+
 def test_a_sort_behind_ordinary_nats_bypasses_the_master(lab, server, cluster):
     cluster.serve(slots=0, listen=f"{server.ip}:7420")
     agents = homes(lab, cluster, ["ordinary"] * 4)
@@ -56,6 +60,7 @@ def test_a_sort_behind_ordinary_nats_bypasses_the_master(lab, server, cluster):
     assert status.relayed_bytes < 0.05 * 40e6
     assert received < 41e6 * 1.05  # the output, and no more: the link's own count agrees
     assert not any("through" in agent.said() for agent in agents)
+    until(lambda: routes(cluster, agents) == {"punched"})
 
 
 def test_a_sort_behind_symmetric_nats_is_still_right(lab, server, cluster):
@@ -63,6 +68,7 @@ def test_a_sort_behind_symmetric_nats_is_still_right(lab, server, cluster):
     agents = homes(lab, cluster, ["symmetric"] * 4)
     assert sort(cluster).relayed_bytes > 20e6
     assert all("through master" in agent.said() for agent in agents)
+    assert routes(cluster, agents) == {"relayed"}
 
 
 def test_a_public_volunteer_relays_for_symmetric_nats(lab, server, cluster):
@@ -79,6 +85,7 @@ def test_hosts_of_one_home_use_their_lan(lab, server, cluster):
     agents = [cluster.volunteer(name, prefix=home.host(name).prefix) for name in "ab"]
     assert sort(cluster, 10).relayed_bytes < 1000  # the bounds of the partitions
     assert any("dialled 192.168.1." in agent.said() for agent in agents)
+    assert routes(cluster, agents) == {"direct"}
 
 
 def test_over_ipv6(lab, server, cluster):

@@ -52,6 +52,7 @@ export function timeline(changed, signal) {
     select(plot) {
       const { left, width } = plot.select;
       plot.setSelect({ width: 0, height: 0 }, false);
+      choose();
       if (width > REACH) zoomTo(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
     },
   };
@@ -71,8 +72,6 @@ export function timeline(changed, signal) {
     chosen = bar ? { lane, bar } : null;
     runs.plot?.redraw(false);
     if (!bar) return runs.tip();
-    const [since, until] = range();
-    if (bar.end < since || bar.start > until) zoomTo(bar.start, bar.start + until - since);
     runs.tip(runs.plot.valToPos((bar.start + bar.end) / 2, "x"), bar.top, describe(bar, lane.host));
   }
 
@@ -84,7 +83,9 @@ export function timeline(changed, signal) {
     const [since, until] = range();
     if (across && !beside)
       return zoomTo(...[since, until].map((t) => t + (across * (until - since)) / 4));
-    choose(lane, across ? beside : nearest(lane, chosen.bar));
+    const bar = across ? beside : nearest(lane, chosen.bar);
+    choose(lane, bar);
+    if (bar.end < since || bar.start > until) zoomTo(bar.start, bar.start + until - since);
   }
 
   const KEYS = {

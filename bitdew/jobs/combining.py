@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from operator import length_hint
 from typing import Any, Protocol
 
 from bitdew.jobs import emitting, keys
 from bitdew.jobs.keys import Columns
-from bitdew.jobs.values import OBJECT_WEIGHT, snapshot, weigh
+from bitdew.jobs.values import OBJECT_WEIGHT, WEIGHTLESS, snapshot, weigh
 
 Combine = Callable[[list[Any]], Any]
 
@@ -90,6 +91,32 @@ class Groups(Table):
         for key, value in pairs:
             table[key].append(value)
 
+    def take(self, pairs: Iterator[Any], count: int) -> int:
+        """Checks, copies and adds up to `count` pairs from `map`. Returns their weight."""
+        table, known, copied = self.table, len(self.table), [0]
+        weighty: list[Any] = []
+        for pair in islice(pairs, count):
+            match pair:
+                case (key, value):
+                    pass
+                case _:
+                    raise emitting.not_a_pair(pair, "map")
+            try:
+                values = table[key]
+            except TypeError:
+                keys.checked([key])  # this says what is wrong with it
+                raise
+            if type(value) in WEIGHTLESS:
+                values.append(value)
+                continue
+            values.append(value := snapshot(value, copied))
+            weighty.append(value)
+            if copied[0] >= emitting.STEP_WEIGHT:  # small values may have made the step long
+                count = len(weighty)
+                break
+        new = keys.checked(list(islice(reversed(table), len(table) - known)))
+        return weigh(new) + weigh(weighty) + OBJECT_WEIGHT * (2 * len(new) + count - len(weighty))
+
     def shrink(self) -> None:
         columns = self.columns()
         self.table.clear()
@@ -106,7 +133,7 @@ class Groups(Table):
                 result = combine(values)
             except Exception as error:
                 raise CombineError(key) from error
-            results.append(snapshot(result))
+            results.append(result if type(result) in WEIGHTLESS else snapshot(result))
         return keys.checked(list(self.table)), results
 
 

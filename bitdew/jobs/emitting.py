@@ -11,7 +11,7 @@ from bitdew.jobs.codec import PLAIN_TYPES, Kind, kind_of
 from bitdew.jobs.records import brief
 from bitdew.jobs.values import snapshot, weigh
 
-_STEP_WEIGHT = 2 * limits.MIB
+STEP_WEIGHT = 2 * limits.MIB
 _MAX_STEP = 2048
 
 Weighed = tuple[list[Any], list[Any], int]
@@ -38,7 +38,7 @@ def not_a_pair(thing: Any, function: str) -> BitdewError:
 
 def next_step(step: int, weight: int, scale: int = 1) -> int:
     """How many pairs to take next, given what the last `step` of them weighed."""
-    return max(1, min(scale * _MAX_STEP, 2 * step, scale * step * _STEP_WEIGHT // max(weight, 1)))
+    return max(1, min(scale * _MAX_STEP, 2 * step, scale * step * STEP_WEIGHT // max(weight, 1)))
 
 
 def batches(pairs: Iterator[Any], function: str, *, lend: bool = False) -> Iterator[Weighed]:
@@ -64,7 +64,7 @@ def batches(pairs: Iterator[Any], function: str, *, lend: bool = False) -> Itera
                 break
             else:
                 values.append(snapshot(value, copied))
-                if copied[0] >= _STEP_WEIGHT:  # small values may have made the step long
+                if copied[0] >= STEP_WEIGHT:  # small values may have made the step long
                     break
         if not some_keys:
             return
@@ -76,12 +76,12 @@ def batches(pairs: Iterator[Any], function: str, *, lend: bool = False) -> Itera
 
 def _fills_a_batch(value: Any) -> bool:
     cls: type = type(value)
-    return kind_of(cls) is Kind.ARRAY and value.nbytes >= _STEP_WEIGHT
+    return kind_of(cls) is Kind.ARRAY and value.nbytes >= STEP_WEIGHT
 
 
 def passing(pairs: Iterator[Any], function: str) -> Iterator[keys.Columns]:
     """Columns that have to be written out before the next are asked for."""
-    return gathered(batches(pairs, function, lend=True), _STEP_WEIGHT)
+    return gathered(batches(pairs, function, lend=True), STEP_WEIGHT)
 
 
 def gathered(source: Iterator[Weighed], limit: int) -> Iterator[keys.Columns]:

@@ -78,10 +78,10 @@ class Shuffler:
             yield table.columns()
 
     def _combined(self, pairs: Iterator[Any], combine: Combine) -> Iterator[Columns]:
-        groups, weight = Groups(combine, combined=False), 0
-        for some_keys, values, added in emitting.batches(pairs, "map"):
-            groups.add_columns(some_keys, values)
-            weight += added
+        groups, weight, step = Groups(combine, combined=False), 0, 1
+        while not self._exhausted:
+            added = groups.take(pairs, step)
+            weight, step = weight + added, emitting.next_step(step, added)
             if weight >= SPILL_WEIGHT:
                 some_keys, values = groups.columns()
                 groups, weight = Groups(combine, combined=False), weigh(some_keys) + weigh(values)

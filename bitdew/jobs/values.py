@@ -12,7 +12,7 @@ from typing import Any
 from bitdew.jobs.codec import CONTAINERS, PLAIN_TYPES, Kind, check_depth, kind_of
 
 OBJECT_WEIGHT = 56
-_WEIGHTLESS = frozenset({type(None), bool, int, float})
+WEIGHTLESS = frozenset({type(None), bool, int, float})
 _SIZED = frozenset({str, bytes, bytearray})
 
 
@@ -20,11 +20,11 @@ def weigh(column: Collection[Any], depth: int = 0) -> int:
     check_depth(depth)
     types = set(map(type, column))
     weight = OBJECT_WEIGHT * len(column)
-    if types <= _WEIGHTLESS:
+    if types <= WEIGHTLESS:
         return weight
     if types <= _SIZED:
         return weight + sum(map(len, column))
-    for cls in types - _WEIGHTLESS:
+    for cls in types - WEIGHTLESS:
         group: Any = (
             column if len(types) == 1 else [value for value in column if type(value) is cls]
         )

@@ -3,6 +3,7 @@
 import random
 import socket
 import sys
+from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -156,6 +157,14 @@ def _dial(agent: Agent) -> socket.socket:
     return connection
 
 
+def pauses() -> Iterator[float]:
+    """Between attempts to dial. They are spread, so that a fleet does not come back all at once."""
+    pause = _FIRST_RETRY_SECONDS
+    while True:
+        yield pause * random.uniform(0.5, 1.5)
+        pause = min(2 * pause, _LAST_RETRY_SECONDS)
+
+
 async def stay_connected(agent: Agent) -> None:
     """Dial again after every loss, until the master says that there is no point."""
     reactor, address = agent.reactor, agent.membership.address
@@ -168,7 +177,7 @@ async def stay_connected(agent: Agent) -> None:
         return Deferred.fromCoroutine(agent.pool.close())
 
     reactor.addSystemEventTrigger("before", "shutdown", wind_down)
-    client, pause, complaint = tls.Client(), _FIRST_RETRY_SECONDS, ""
+    client, waits, complaint = tls.Client(), pauses(), ""
     while True:
         link = MasterLink(agent)
         secure = TLSMemoryBIOFactory(client, True, sockets.making(link))
@@ -187,9 +196,8 @@ async def stay_connected(agent: Agent) -> None:
             raise Dismissed(f"the master at {address} turned this agent away: {link.parting}")
         agent.trouble = link.parting
         if link.greeted:
-            pause, complaint = _FIRST_RETRY_SECONDS, ""
+            waits, complaint = pauses(), ""
         if link.parting != complaint:
             complaint = link.parting
             log.warn("no master at {at}, trying again: {why}", at=str(address), why=complaint)
-        await agent.wait_to_dial(pause * random.uniform(0.5, 1.5))
-        pause = min(2 * pause, _LAST_RETRY_SECONDS)
+        await agent.wait_to_dial(next(waits))

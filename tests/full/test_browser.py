@@ -143,6 +143,33 @@ def test_strangers_words_stay_text_in_every_view(cluster, browser):
         assert not page.locator("img").count()
 
 
+def test_an_executor_and_stored_data_and_a_deadline_are_shown(cluster, browser):
+    config = cluster.folder / "burst.toml"
+    site = 'provider = "local"\nsandbox = false\nprice_per_hour = 3.6\nslots = 4\nmax_nodes = 1'
+    config.write_text(f"budget = 5\n[sites.lab]\n{site}")
+    cluster.serve("--burst", config)
+    holder = cluster.volunteer("holder")
+    cluster.grid.put(config, "kept", replica=1)
+    with dashboard(cluster.home) as board, watched_page(browser, board.url) as page:
+        with cluster.grid.executor() as executor:
+            assert executor.submit(pow, 2, 10).result() == 1024
+            page.locator("td a").click()
+            page.get_by_text("An executor's calls are not recorded").wait_for()
+        page.get_by_role("link", name="Data").click()
+        shows(page, "table", "healthy")
+        holder.kill()
+        shows(page, "table", "short")
+        shows(page, "table", "0 of 1")
+
+        naps = cluster.job_file("import time\njob = Job(map=lambda n: time.sleep(5))")
+        goal = "--deadline", "5m", "--task-time", "5s"  # so tight that renting cannot wait
+        cluster.detach(naps, "--range", 270, "--chunk-records", 1, *goal)
+        page.get_by_role("link", name="Bursting").click()
+        shows(page, "[aria-label=Nodes]", "running")
+        shows(page, ".legend", "5 min")
+        shows(page, ".tiles", "of 5.00")
+
+
 def test_a_job_is_cancelled_and_every_view_fits_a_phone_and_trouble_is_told(cluster, browser):
     master = cluster.serve(slots=0)
     job = cluster.detach(cluster.job_file(NASTY, "long" * 40 + ".py"), "--range", 1)

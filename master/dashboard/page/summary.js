@@ -19,13 +19,14 @@ export function summary() {
         `Job ${job.id} · `,
         h("bdi", {}, job.submitter),
         ` · ${date(job.submitted)}`,
+        job.retained?.until && ` · expires ${date(job.retained.until)}`,
       ),
     );
     update(
       top,
       notices(job),
       figures(job),
-      h("div.columns", {}, progress(phases), certification(job, notes)),
+      h("div.columns", {}, phases.length > 0 && progress(phases), certification(job, notes)),
     );
     update(bottom, extras(job));
   }

@@ -157,7 +157,8 @@ export function timeline(changed, signal) {
     const blank = !lanes.length && !active.length && !query.search;
     controls.hidden = charts.hidden = key.hidden = blank;
     none.hidden = lanes.length > 0;
-    update(none, empty(query.search ? "No host matches" : "No runs to show"));
+    const why = data.status.executor && "An executor's calls are not recorded.";
+    update(none, empty(query.search ? "No host matches" : "No runs to show", why));
     update(key, legend(new Set([...looks, ...active.map((name) => LOOKS[name])])));
     update(hint, data.withheld && `${WITHHELD} `, !blank && HELP);
     pages.show(data.hosts);

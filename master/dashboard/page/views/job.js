@@ -50,10 +50,10 @@ export function job({ id, changed, signal }) {
 
   async function refresh() {
     const data = await get(`/jobs/${id}/timeline`, runs.query);
-    const { state } = data.status;
+    const { state, executor } = data.status;
     all.hidden = false;
     stop.hidden = state !== "running";
-    for (const control of output) control.hidden = state !== "done";
+    for (const control of output) control.hidden = state !== "done" || executor;
     about.show(data);
     runs.show(data);
     return state === "running";

@@ -111,11 +111,15 @@ class SnapshotCalls:
     def _contents(self) -> dict[str, list[DataChunk]]:
         """A running job needs only what was submitted: the rest can be computed again."""
         hub = self._hub
-        contents = {
-            key: list(collection.members.values())
-            for key, collection in hub.placement.holdings.collections.items()
-            if _outlives_a_restart(collection)
+        collections, contents = hub.placement.holdings.collections, {}
+        names = {
+            dataset.key: f"{owner}'s bitdew://{dataset.name}"
+            for owner in {collection.owner for collection in hub.placement.holdings.named}
+            for dataset in hub.datasets.of(owner).values()
         }
+        for key, collection in collections.items():
+            if _outlives_a_restart(collection, collections):
+                contents[names.get(key, key)] = list(collection.members.values())
         for status in hub.journal.statuses():
             if status.state is JobState.RUNNING:
                 contents[f"input/{status.id}"] = list(hub.journal.submission(status.id).chunks)
@@ -130,10 +134,14 @@ def _key(name: str) -> str:
     return f"snapshot/{name}"
 
 
-def _outlives_a_restart(collection: Collection) -> bool:
-    """Uploads under way and other short holds do not."""
-    timed = isinstance(collection.attributes.lifetime, float | int)
-    return collection.kind is Kind.NAMED or (collection.kind is Kind.RELEASED and not timed)
+def _outlives_a_restart(collection: Collection, collections: dict[str, Collection]) -> bool:
+    """Timed holds, such as uploads under way, do not; nor does what ends with a running job."""
+    lifetime = collection.attributes.lifetime
+    if collection.kind is not Kind.RELEASED:
+        return collection.kind is Kind.NAMED
+    if isinstance(lifetime, str) and lifetime in collections:
+        return _outlives_a_restart(collections[lifetime], collections)
+    return not isinstance(lifetime, float | int)
 
 
 def _copy(reader: sqlite3.Connection, path: Path) -> None:

@@ -129,8 +129,8 @@ class Saver:
         if not all(map(vault.has, (*held, *record.catalog, *record.inventory))):
             raise BitdewError(f"objects vanished from {vault.url} during the backup: try again")
         lacking = [
-            key.replace("\n", "/")
-            for key, each in snapshot.contents.items()
+            name
+            for name, each in snapshot.contents.items()
             if not missing.isdisjoint(chunk.id for chunk in each)
         ]
         sent = self._meter.total - before

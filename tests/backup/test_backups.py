@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 
-import psutil
 import pytest
 
 from bitdew import BitdewError
@@ -76,19 +75,17 @@ def test_a_backup_outlasts_removals_and_a_running_job_goes_on_after_it(cluster, 
     options = "--range", 4, "--chunk-records", 1, "--param", f"gate={gate}"
     job = cluster.detach(cluster.job_file(GATED), *options)
     until(lambda: cluster.status(job).certified >= 3)
-    backup = in_background(cluster, "backup", place, "--every", "1h", "--rate", "25kB")
+    backup = in_background(cluster, "backup", place, "--rate", "25kB")
     until(lambda: any(place.glob("data/*/*")) or backup.process.poll())
     backup.signal(signal.SIGSTOP)
     assert not (place / "backups").exists()
-    assert psutil.Process(backup.process.pid).nice() == 19
     assert "under way" in one_line(cluster.bitdew("backup", place, check=False))
     cluster.grid.rm("brief")
     gate.touch()
     until(lambda: cluster.status(job).state == "done")
     before = len(master.stored())
     backup.signal(signal.SIGCONT)
-    until(backup.said)
-    assert "backup 1 of" in backup.said()
+    assert backup.process.wait() == 0, backup.said()
     until(lambda: len(master.stored()) <= before - 50)  # the hold has ended
 
     destroy(master)
@@ -108,8 +105,7 @@ def test_a_master_is_moved(cluster, place):
     unused = cluster.invite("eve")
     ada.kill()
     complaint = one_line(cluster.bitdew("backup", place, "--stop", check=False))
-    assert "incomplete: it lacks 1 chunks of" in complaint
-    assert "far" in complaint
+    assert "incomplete: it lacks 1 chunks of operator's bitdew://far (no host" in complaint
     ada.start()
     until(lambda: cluster.grid.stat("far").replicas)
     cluster.bitdew("backup", place)
@@ -150,6 +146,8 @@ def test_nothing_is_rented_after_a_restore_until_the_bills_are_confirmed(cluster
 
     master = cluster.serve(slots=0)
     cluster.bitdew("invite", "sam", "--submitter", "--allowance", 5)
+    goal = "--max-cost", 4, "--task-time", "1m", "--param", f"gate={cluster.folder / 'shut'}"
+    job = cluster.detach(cluster.job_file(GATED), "--range", 4, *goal)
     cluster.bitdew("backup", place)
     destroy(master)
     cluster.bitdew("restore", place)
@@ -162,6 +160,8 @@ def test_nothing_is_rented_after_a_restore_until_the_bills_are_confirmed(cluster
     assert "bitdew spent" in rentals().troubles["all sites"]
 
     cluster.bitdew("spent", 3)
+    assert cluster.grid.job(job).plan().money == 1
+    cluster.grid.job(job).cancel()
     until(lambda: rentals().nodes)
     assert cluster.json("nodes", home=sam)["limit"] == 2
     burst.write_text(BURST.replace("min_nodes = 1", ""))

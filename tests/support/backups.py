@@ -41,11 +41,16 @@ def round_trip(cluster, url):
     put(cluster, "far", FAR, replica=1, master_copy=False, chunk_size=16 << 20)
     put(cluster, "records", SECRET, private=True)
     put(cluster, "doomed", b"gone by the second backup")
+    cluster.grid.fs.touch("deep/versions")
+    blob = cluster.grid.fs.blob("deep/versions")
+    versions = {blob.append(b"a" * 5000).version: b"a" * 5000}
+    versions[blob.write(10, b"bbb").version] = b"a" * 10 + b"bbb" + b"a" * 4987
     job = cluster.grid.submit(Job(map=lambda n: [(n % 2, n)], combine=sum), range(10))
     assert dict(job.result()) == {0: 20, 1: 25}
     assert all(path.stat().st_size < len(FAR) for path in master.stored())
     assert "of which 9.0 MB were new" in cluster.bitdew("backup", url).errors
     cluster.grid.rm("doomed")
+    versions[blob.truncate(12).version] = b"a" * 10 + b"bb"
     put(cluster, "late", b"l" * 200_000)
     second = cluster.bitdew("backup", url, "--keep", 1).errors
     assert "of which 0.2 MB were new" in second
@@ -60,5 +65,6 @@ def round_trip(cluster, url):
         SECRET,
         b"l" * 200_000,
     ]
+    assert {n: cluster.grid.fs.cat_file(f"deep/versions@v{n}") for n in versions} == versions
     assert cluster.grid.stat("records").attributes.private
     assert dict(cluster.grid.job(job.id).result()) == {0: 20, 1: 25}

@@ -1,6 +1,5 @@
 """A file as a versioned array of bytes."""
 
-import io
 from collections.abc import Callable
 from contextlib import closing
 
@@ -20,12 +19,11 @@ def read_range(files: Files, path: str, version: int | None, bounds: Bounds) -> 
         start, end = bounds(snapshot.size)
         try:
             if end - start <= limits.CHUNK_BYTES:
-                return b"".join(snapshot.stream(start, end))
+                return snapshot.read(start, end)
         except Missing:
             pass
-    with closing(Snapshot.open(files, path, version)) as snapshot, io.BytesIO() as whole:
-        whole.writelines(snapshot.stream(*bounds(snapshot.size)))
-        return whole.getvalue()
+    with closing(Snapshot.open(files, path, version)) as snapshot:
+        return snapshot.read(*bounds(snapshot.size))
 
 
 class Blob:

@@ -1,11 +1,14 @@
 """Reads one version of a file, which no writer can change or hold up."""
 
+import ctypes
+import io
 import secrets
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from bitdew import limits
 from bitdew.blobs import tree
 from bitdew.blobs.files import Files
 from bitdew.blobs.tree import Extent, Node
@@ -65,9 +68,24 @@ class Snapshot:
                     start += len(piece)
                     yield piece
                     self._renew_if_due()
+                return
             except Missing:
                 if not self._renew():
                     raise
+
+    def read(self, start: int, end: int) -> bytes:
+        size = min(end, self.size) - start
+        if size <= limits.CHUNK_BYTES:
+            return b"".join(self.stream(start, end))
+        # Unlike a slice assignment, memmove lets the fetching threads run while it copies.
+        whole, filled = io.BytesIO(bytes(size)), 0
+        address = ctypes.addressof(ctypes.c_char.from_buffer(whole.getbuffer()))
+        for piece in self.stream(start, end):
+            if filled + len(piece) > size:
+                raise BitdewError("the master sent more bytes than were asked for")
+            ctypes.memmove(address + filled, piece, len(piece))
+            filled += len(piece)
+        return whole.getvalue()
 
     def locations(self, start: int, end: int) -> list[Location]:
         try:

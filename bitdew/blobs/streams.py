@@ -62,10 +62,9 @@ class _Source(io.RawIOBase):
         return len(taken)
 
     def readall(self) -> bytes:
-        with io.BytesIO() as rest:
-            rest.writelines(self.snapshot.stream(self._position, self.snapshot.size))
-            self._position += rest.tell()
-            return rest.getvalue()
+        rest = self.snapshot.read(self._position, self.snapshot.size)
+        self._position += len(rest)
+        return rest
 
     def close(self) -> None:
         self._forget()

@@ -18,7 +18,7 @@ from bitdew.data.names import DataChunk
 
 FAN_OUT = 32
 
-Size = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class Extent(Struct, frozen=True, array_like=True):

@@ -27,7 +27,7 @@ from bitdew.wire.api import Offer
 from bitdew.wire.credentials import Login
 from bitdew.wire.files import PAGE
 
-_BATCH_BYTES = 4 * limits.MIB
+_BATCH_BYTES = 8 * limits.MIB
 _READERS = 2
 _SENDERS = 3
 _FIRST_PAUSE_SECONDS = 0.05
@@ -97,7 +97,7 @@ class Transport:
         for extent in extents:
             large = extent.length > limits.INLINE_BYTES
             if batch and (large or size + extent.length > _BATCH_BYTES or len(batch) == PAGE):
-                yield partial(self.call, "POST", "/ranges", bytes, batch)
+                yield partial(self._read_parts, batch)
                 batch, size = [], 0
             if large and extent.chunk is None:
                 for start in range(0, extent.length, _BATCH_BYTES):
@@ -108,7 +108,14 @@ class Transport:
                 batch.append(extent)
                 size += extent.length
         if batch:
-            yield partial(self.call, "POST", "/ranges", bytes, batch)
+            yield partial(self._read_parts, batch)
+
+    def _read_parts(self, extents: list[Extent]) -> bytes:
+        """A part has no hash: the master checks the chunk that it takes it from."""
+        content = self.call("POST", "/ranges", bytes, extents)
+        if len(content) != sum(extent.length for extent in extents):
+            raise BitdewError("the master's copy of a chunk is cut short")
+        return content
 
     def _read(self, chunk: DataChunk) -> bytes:
         if self.store:
@@ -168,7 +175,7 @@ class Upload:
         chunk = DataChunk.of(content)
         self._batch[chunk] = content
         self._batch_bytes += len(content)
-        if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= PAGE:
+        if 2 * self._batch_bytes > _BATCH_BYTES or len(self._batch) >= PAGE:
             self._hand_over()
         return chunk
 

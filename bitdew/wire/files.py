@@ -9,7 +9,7 @@ from bitdew import limits
 from bitdew.blobs.tree import Node, Size
 from bitdew.data.manifests import Manifest
 
-DEFAULT_CHUNK_BYTES = 4 * limits.MIB
+DEFAULT_CHUNK_BYTES = limits.CHUNK_BYTES
 FILE_BYTES = 1 << 50
 PAGE = 2000
 """The most files, nodes or ranges in one call."""

@@ -9,7 +9,7 @@ from bitdew.wire.api import DatasetStatus, Events
 from bitdew.wire.files import PAGE, Change, Listing, Naming
 from master.api.files import FileCalls
 from master.api.web import Call, Role, route
-from master.catalog.folders import Row
+from master.catalog.folders import Row, missing
 from master.catalog.members import Members
 from master.hub import Hub
 from master.storage import views
@@ -62,8 +62,8 @@ class DatasetCalls(FileCalls):
     async def status(self, call: Call) -> DatasetStatus:
         """Where a path's data is."""
         path = paths.encode(call.read(str))
-        while not (found := await self._statuses([(path, self._resolve(call, path))])):
-            pass
+        if not (found := await self._statuses([(path, self._resolve(call, path))])):
+            raise missing(path)
         return found[0]
 
     @route("POST", "/names/manifest", Role.SUBMITTER)

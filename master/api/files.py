@@ -1,7 +1,5 @@
 """Calls about folders, files and their versions."""
 
-from contextlib import suppress
-
 from bitdew.data import paths
 from bitdew.data.errors import Invalid, IsAFolder, Missing
 from bitdew.wire.files import (
@@ -49,11 +47,8 @@ class FileCalls:
         wanted, home = call.read(list[bytes]), self._datasets.home(call.account)
         if len(wanted) > PAGE:
             raise Invalid(f"one call looks up {PAGE:,} paths at most")
-        found: list[FileInfo | None] = [None] * len(wanted)
-        for number, path in enumerate(wanted):
-            with suppress(Missing):
-                found[number] = views.describe(views.resolve(self._catalog, home, path), path)
-        return found
+        rows = zip(views.resolve_all(self._catalog, home, wanted), wanted, strict=True)
+        return [views.describe(row, path) if row else None for row, path in rows]
 
     @route("POST", "/files/list", Role.SUBMITTER)
     def list_files(self, call: Call) -> list[FileInfo]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bitdew import limits
 from bitdew.data.names import DataChunk
 from master.catalog.folders import GOVERNED, Row
 
@@ -32,6 +33,11 @@ class _Change:
     small: bool = False
 
 
+def _small(in_bytes: bool, pieces: int) -> bool:
+    """A pack that is full of tiny pieces could not be merged with another."""
+    return in_bytes and 2 * pieces < limits.PIECES_PER_SPLIT
+
+
 class Memberships:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -53,7 +59,10 @@ class Memberships:
         self._db.executemany(
             "INSERT INTO members VALUES (?, ?, ?, ?, ?, ?, 0) ON CONFLICT (dataset, chunk) DO "
             "UPDATE SET files = files + excluded.files, live = live + excluded.live",
-            [(*key, c.size, c.files, c.live, c.small) for key, c in changes.items()],
+            [
+                (*key, c.size, c.files, c.live, _small(c.small, c.files))
+                for key, c in changes.items()
+            ],
         )
         # Before the rows go that a chunk has just left: they may be what says that it is mixed.
         self._separate({chunk for (_, chunk), change in changes.items() if change.files > 0})
@@ -106,10 +115,10 @@ class Memberships:
         self.settle()
         self._separate([member.chunk.id for member in self.of(dataset)])
 
-    def repacked(self, dataset: int, chunk: str, *, small: bool) -> None:
+    def repacked(self, dataset: int, chunk: str, pieces: int, *, small: bool) -> None:
         """The chunk was made of this dataset's bytes alone."""
         statement = "UPDATE members SET small = ?, mixed = 0 WHERE dataset = ? AND chunk = ?"
-        self._db.execute(statement, [small, dataset, chunk])
+        self._db.execute(statement, [_small(small, pieces), dataset, chunk])
 
     def _separate(self, chunks: Iterable[str]) -> None:
         """A pack that holds a private file must not follow its public neighbours to strangers."""

@@ -156,7 +156,7 @@ def _adopt(catalog: FileCatalog, dataset: int, pack: _Pack, chunk: DataChunk) ->
         catalog.versions.prune_unused(row)
     catalog.memberships.settle()
     small = is_small(chunk.size, pack.runs[0].file.chunk_size)
-    catalog.memberships.repacked(dataset, chunk.id, small=small)
+    catalog.memberships.repacked(dataset, chunk.id, len(pack.runs), small=small)
 
 
 def _extents(catalog: FileCatalog, row: Row, start: int, end: int) -> list[Extent]:

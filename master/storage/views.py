@@ -1,8 +1,11 @@
 """What a path stands for."""
 
+from collections.abc import Iterator
+from functools import cache
+
 from bitdew.blobs import tree
 from bitdew.data import paths
-from bitdew.data.errors import IsAFolder
+from bitdew.data.errors import IsAFolder, Missing
 from bitdew.data.manifests import Entry, Manifest, Part
 from bitdew.data.names import DataChunk
 from bitdew.wire.files import FileInfo
@@ -21,6 +24,18 @@ def resolve(catalog: FileCatalog, home: Row, path: bytes, version: int | None = 
     if version is not None and row.is_folder:
         raise IsAFolder(f"{paths.show(path)} is a folder: only files have versions")
     return row if version is None else catalog.versions.at(row, version)
+
+
+def resolve_all(catalog: FileCatalog, home: Row, wanted: list[bytes]) -> Iterator[Row | None]:
+    folder = cache(lambda path: catalog.folders.look_up(home, paths.split(path)))
+    for path in wanted:
+        above, _, name = path.rpartition(b"/")
+        try:
+            parent = folder(above)
+            row = parent and catalog.folders.child(parent.id, name)
+            yield row or resolve(catalog, home, path)
+        except Missing:
+            yield None
 
 
 def describe(row: Row, path: bytes, *, with_root: bool = True) -> FileInfo:

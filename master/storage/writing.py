@@ -1,5 +1,6 @@
 """Turns uploaded chunks into versions. A write is answered only when all of it is on disk."""
 
+import sqlite3
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -102,7 +103,9 @@ class Writes:
                     try:
                         with self._catalog.atomic():
                             outcome: Written | Failure = change()
-                    except BitdewError:
+                    except sqlite3.OperationalError:
+                        raise  # the disk's fault, which ends the whole transaction
+                    except Exception:
                         outcome = Failure()
                     outcomes.append(outcome)
         except Exception:

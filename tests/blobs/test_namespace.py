@@ -50,6 +50,13 @@ def test_more_files_than_one_call_takes(grid, top, tmp_path):
     grid.fs.rm([top, f"{top}-again"], recursive=True)
 
 
+def test_packs_that_are_full_of_tiny_files_are_left_alone(grid, top):
+    grid.fs.pipe({f"{top}/{number}": top.encode() for number in range(1000)})
+    (chunk,) = grid.manifest(top).chunks
+    assert count(grid.transport.login, f"members WHERE chunk = '{chunk.id}' AND NOT small") == 1
+    grid.rm(top)
+
+
 def test_a_rename_is_atomic_and_takes_attributes_along(grid, top):
     fs = grid.fs
     fs.pipe({f"{top}/a/{number}": b"x" for number in range(5)} | {f"{top}/leaving": b""})

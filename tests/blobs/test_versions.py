@@ -205,6 +205,15 @@ def test_file_objects_behave_like_files(grid, name):
     assert fs.cat(f"{name}@v1") == content
 
 
+def test_a_long_read_has_its_holes_and_patches_in_place(grid, name):
+    blob = grid.create_blob(name, chunk_size=500_000)
+    blob.write(20_000_000, noise(1_200_000))
+    blob.write(20_700_000, b"patch")
+    model = bytearray(bytes(20_000_000) + noise(1_200_000))
+    model[20_700_000:20_700_005] = b"patch"
+    assert blob.read(7) == model[7:]
+
+
 def test_small_reads_are_prefetched(grid, name, monkeypatch):
     grid.fs.pipe(name, noise(2_000_000))
     api, calls = grid.fs.files.transport.api, []

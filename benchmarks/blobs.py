@@ -216,10 +216,10 @@ def writers(fs: BitdewFileSystem) -> None:
         print(f"{number} writers: {rates[0] * 8 * MIB / 1e6:.0f} MB/s, {rates[1]:.0f} appends/s")
 
 
-def million(fs: BitdewFileSystem, home: Path) -> None:
+def many(fs: BitdewFileSystem, home: Path) -> None:
     """A second master is started on a copy of the first one's state."""
-    files = {f"many/{n // 1000}/{n}": b"%100d" % n for n in range(1_000_000)}
-    print(f"a million files: written in {timed(fs.pipe, files):.0f} s", flush=True)
+    files = {f"many/{n // 1000}/{n}": b"%100d" % n for n in range(500_000)}
+    print(f"500,000 files: written in {timed(fs.pipe, files):.0f} s", flush=True)
     copy = Path(shutil.copytree(home, home.with_name("copy")))
     (ready := copy / "operator.json").unlink()
     argv, began = [*BITDEW, "serve", "--listen", "127.0.0.1:0", "--slots", "0"], time.perf_counter()
@@ -234,7 +234,7 @@ def million(fs: BitdewFileSystem, home: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="large|small|chunks|writers|million")
+    parser.add_argument("parts", nargs="*", metavar="large|small|chunks|writers|many")
     parser.add_argument("--minio", default="minio", help="the server's program")
     options = parser.parse_args()
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
@@ -245,7 +245,7 @@ def main() -> None:
         del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     urllib3.disable_warnings()
-    parts = options.parts or ["large", "small", "chunks", "writers", "million"]
+    parts = options.parts or ["large", "small", "chunks", "writers", "many"]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         homes = stack.enter_context(master(folder))
@@ -258,7 +258,7 @@ def main() -> None:
             "small": partial(small, fs, s3),
             "chunks": partial(chunk_sizes, fs),
             "writers": partial(writers, fs),
-            "million": partial(million, fs, homes["operator"]),
+            "many": partial(many, fs, homes["operator"]),
         }
         for part in parts:
             known[part]()

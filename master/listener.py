@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from OpenSSL import SSL
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.protocols.tls import BufferingTLSTransport, TLSMemoryBIOFactory
 from twisted.python.failure import Failure
@@ -15,6 +16,7 @@ from bitdew.wire.addresses import Address
 
 _HANDSHAKE_SECONDS = 20
 _BACKLOG = 4096
+_RECORD_BYTES = 16 << 10
 _SOCKET_BYTES = 384 << 10
 
 
@@ -70,6 +72,20 @@ class _Secured(BufferingTLSTransport):
         switch: Any = self.wrappedProtocol
         super().dataReceived(data)  # type: ignore[no-untyped-call]
         switch.flush()
+
+    def _write(self, data: bytes) -> None:
+        """Seals a long write's records together too. Twisted deals with every other case."""
+        if len(data) > _RECORD_BYTES and self._handshakeDone and not self._lostTLSConnection:
+            connection: Any = self.getHandle()  # type: ignore[no-untyped-call]
+            wire: Any = self.transport
+            try:
+                connection.sendall(data)
+            except SSL.Error:
+                wire.abortConnection()
+            else:
+                wire.write(connection.bio_read(2 * len(data)))
+        else:
+            super()._write(data)  # type: ignore[no-untyped-call]
 
 
 def listen(

@@ -27,6 +27,12 @@ _FIXED_ENVIRONMENT = {
     "TZ": "UTC",
     "GIT_CONFIG_NOSYSTEM": "1",
 }
+# glibc would hand a task's large arrays back to the kernel, and fault them in again for the next.
+# These are the highest thresholds that it would reach by itself.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 _NEEDED_TO_START = ("SYSTEMROOT", "LD_LIBRARY_PATH")
 _WINDOWS_HOMES = ("USERPROFILE", "TEMP", "TMP") if sys.platform == "win32" else ()
 
@@ -67,6 +73,7 @@ class Sandbox:
         usual = {
             **starting_environment(),
             **_FIXED_ENVIRONMENT,
+            **_KEEP_FREED_MEMORY,
             "PATH": os.pathsep.join([str(self.runtime.python.parent), os.defpath]),
             "PYTHONPATH": os.pathsep.join(map(str, self.runtime.imports)),
             "HOME": str(launch.cell.home),

@@ -16,7 +16,7 @@ class Spool(io.BytesIO):
 
     def write(self, content: Any) -> int:
         if not self._file:
-            if self.tell() + len(content) <= limits.SMALL_BYTES:
+            if self.tell() + len(content) <= limits.INLINE_BYTES:
                 return super().write(content)
             self._file = self._path.open("wb")
             self._file.write(self.getvalue())

@@ -16,6 +16,7 @@ from bitdew.store.spans import Span, hash_span
 _TRUST_SECONDS = 600
 _REMEMBERED_CHECKS = 100_000
 _PARTIAL_SECONDS = 3600
+_RECOUNT_SECONDS = 60
 
 
 class Store:
@@ -25,8 +26,10 @@ class Store:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._incoming.mkdir(exist_ok=True)
         self._checked: dict[str, tuple[int, float]] = {}  # the file's date, and when
-        self._changes = 0
-        self._size = -1, 0  # after so many changes
+        self._slice_spans: dict[str, Span] = {}  # a fold asks for hundreds at once
+        self._prefix = os.path.join(root, "")
+        self._size = 0
+        self._size_until = 0.0
 
     def temporary(self) -> Path:
         """A fresh path on the store's file system, to fill and then `admit`."""
@@ -52,8 +55,13 @@ class Store:
             path.unlink(missing_ok=True)
 
     def put(self, content: bytes, data_id: str) -> None:
-        with self._written([content]) as path:
-            self.admit(path, data_id)
+        if len(data_id) > 64:
+            with self._written([content]) as path:
+                self.admit(path, data_id)
+        elif names.DataChunk.of(content).id != data_id:
+            raise items.CorruptError(f"the bytes do not match {data_id}")
+        elif not self.has_intact(data_id):
+            self.add([content], data_id, False)
 
     def add(self, pieces: Iterable[bytes | memoryview], data_id: str, to_sync: bool) -> None:
         """Like `put`, for bytes whose name the caller has just computed."""
@@ -64,26 +72,25 @@ class Store:
             self._install(path, data_id)
 
     def has(self, data_id: str) -> bool:
-        return self.path(names.whole(data_id)).exists() or self.path(data_id).exists()
+        if os.path.exists(self._file(data_id)):
+            return True
+        return names.part_of(data_id) is not None and self.has(names.whole(data_id))
 
     def has_intact(self, data_id: str, *, recheck: bool = False) -> bool:
-        """Like `has`, but a chunk that was not checked lately is checked, and removed if rotten."""
-        if len(data_id) > 64:  # items and slices live only as long as a job
-            return self.has(data_id)
-        path = self.path(data_id)
+        """Like `has`, but data that was not checked lately is checked, and removed if rotten."""
+        file = self._file(data_id)
+        if names.part_of(data_id) is not None:  # by itself, it lives only as long as a job
+            return os.path.exists(file) or self.has_intact(names.whole(data_id), recheck=recheck)
         try:
+            changed = os.stat(file).st_mtime_ns
             written, checked = self._checked.get(data_id, (0, 0.0))
-            if (
-                recheck
-                or written != path.stat().st_mtime_ns
-                or time.monotonic() - checked > _TRUST_SECONDS
-            ):
-                items.verify(path, data_id)
-                self._note_checked(data_id)
+            if recheck or written != changed or time.monotonic() - checked > _TRUST_SECONDS:
+                items.verify(Path(file), data_id)
+                self._note_checked(data_id, changed)
         except FileNotFoundError:
             return False
         except items.CorruptError:
-            path.unlink(missing_ok=True)
+            self.remove(data_id)
             return False
         return True
 
@@ -96,13 +103,20 @@ class Store:
 
     def locate(self, data_id: str) -> Span:
         """Where the data's own bytes are. Raises OSError or CorruptError if they are not."""
-        return self.export(data_id)[1]
+        if span := self._slice_spans.get(data_id):
+            return span
+        file, part = self._file(names.whole(data_id)), names.part_of(data_id)
+        if part is None:
+            return Span(file, 0, os.stat(file).st_size)
+        if os.path.exists(file):
+            return items.cached_index(Path(file)).span(part)
+        return items.split_slice(self.path(data_id))[1]
 
     def export(self, data_id: str) -> tuple[bytes, Span]:
         """What to send so that another store can admit the data: a proof, then the bytes."""
-        path, part = self.path(names.whole(data_id)), names.part_of(data_id)
-        if part is None:
-            return b"", Span(str(path), 0, path.stat().st_size)
+        if (part := names.part_of(data_id)) is None:
+            return b"", self.locate(data_id)
+        path = self.path(names.whole(data_id))
         if not path.exists():
             return items.split_slice(self.path(data_id))
         index = items.cached_index(path)
@@ -111,33 +125,42 @@ class Store:
 
     def remove(self, data_id: str) -> None:
         """Removing an item also removes any slices of it."""
-        self.path(data_id).unlink(missing_ok=True)
-        self._changes += 1
+        file = self._file(data_id)
+        self._slice_spans.pop(data_id, None)
+        self._checked.pop(data_id, None)
+        with suppress(FileNotFoundError):
+            size = os.stat(file).st_size
+            os.unlink(file)
+            self._size -= size
         if names.is_item(data_id):
-            shutil.rmtree(self._slices(data_id), ignore_errors=True)
+            with suppress(FileNotFoundError):
+                for part in filter(str.isdecimal, os.listdir(self._slices(data_id))):
+                    self.remove(f"{data_id[:64]}.{part}")
         elif names.part_of(data_id) is not None:
             with suppress(OSError):  # it holds other slices
-                self._slices(data_id).rmdir()
+                os.rmdir(self._slices(data_id))
 
     def inventory(self) -> Iterator[str]:
         """The names of all whole data."""
         return (path.name for path in self.root.glob("??/*") if names.is_valid(path.name))
 
     def size(self) -> int:
-        """Counted again only after this object has changed something."""
-        if (changes := self._changes) != self._size[0]:
+        """This object's own changes count at once, and others' within a minute."""
+        if time.monotonic() >= self._size_until:
             total = 0
             for path in chain(self.root.glob("??/*"), self.root.glob("??/*.slices/*")):
                 with suppress(FileNotFoundError):
                     total += path.stat().st_size if path.suffix != ".slices" else 0
-            self._size = changes, total
-        return self._size[1]
+            self._size, self._size_until = total, time.monotonic() + _RECOUNT_SECONDS
+        return max(0, self._size)
 
     def sweep(self) -> None:
         """Remove what an earlier process left that nothing accounts for."""
         for folder in [self._incoming, *self.root.glob("??/*.slices")]:
             shutil.rmtree(folder, ignore_errors=True)
         self._incoming.mkdir(exist_ok=True)
+        self._slice_spans.clear()
+        self._size_until = 0.0
 
     def sync(self, data_ids: Iterable[str]) -> None:
         """Make data survive a power cut."""
@@ -154,37 +177,47 @@ class Store:
                 os.close(descriptor)
 
     def path(self, data_id: str) -> Path:
+        return Path(self._file(data_id))
+
+    def _file(self, data_id: str) -> str:
+        """As a string: pathlib would take longer than the file system does."""
         if not names.is_valid(data_id):
             raise items.CorruptError(f"{data_id!r} is not the name of any data")
         if (part := names.part_of(data_id)) is not None:
-            return self._slices(data_id) / str(part)
-        return self.root.joinpath(data_id[:2], data_id)
+            return f"{self._slices(data_id)}{os.sep}{part}"
+        return f"{self._prefix}{data_id[:2]}{os.sep}{data_id}"
 
-    def _slices(self, data_id: str) -> Path:
-        return self.root.joinpath(data_id[:2], f"{data_id[:64]}.slices")
+    def _slices(self, data_id: str) -> str:
+        return f"{self._prefix}{data_id[:2]}{os.sep}{data_id[:64]}.slices"
 
-    def _note_checked(self, data_id: str) -> None:
+    def _note_checked(self, data_id: str, changed: int) -> None:
         if len(self._checked) > _REMEMBERED_CHECKS:
             self._checked.clear()
-        if len(data_id) == 64:
-            self._checked[data_id] = self.path(data_id).stat().st_mtime_ns, time.monotonic()
+        self._checked[data_id] = changed, time.monotonic()
 
     @contextmanager
     def _written(self, pieces: Iterable[bytes | memoryview]) -> Iterator[Path]:
+        """The caller moves the file away, or raises."""
         path = self.temporary()
         try:
-            with path.open("wb") as file:
+            with open(path, "wb") as file:
                 file.writelines(pieces)
             yield path
-        finally:
+        except BaseException:
             path.unlink(missing_ok=True)
+            raise
 
     def _install(self, path: Path, data_id: str) -> None:
-        target = self.path(data_id)
-        if not target.exists() or not self.has_intact(
-            data_id
-        ):  # replacing a synced copy would make it unsynced again
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
-            self._changes += 1
-            self._note_checked(data_id)
+        target = self._file(data_id)
+        if os.path.exists(target) and self.has_intact(data_id):
+            path.unlink()  # replacing a synced copy would make it unsynced again
+            return
+        status, sliced = path.stat(), names.part_of(data_id) is not None
+        if sliced or not os.path.isdir(os.path.dirname(target)):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+        path.replace(target)
+        self._size += status.st_size
+        if sliced:
+            self._slice_spans[data_id] = items.split_slice(Path(target))[1]
+        else:
+            self._note_checked(data_id, status.st_mtime_ns)

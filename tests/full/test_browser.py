@@ -146,7 +146,7 @@ def test_strangers_words_stay_text_in_every_view(cluster, browser):
 def test_an_executor_and_stored_data_and_a_deadline_are_shown(cluster, browser):
     config = cluster.folder / "burst.toml"
     site = 'provider = "local"\nsandbox = false\nprice_per_hour = 3.6\nslots = 4\nmax_nodes = 1'
-    config.write_text(f"budget = 5\n[sites.lab]\n{site}")
+    config.write_text(f"budget = 5\n[sites.lab]\n{site}\nidle_seconds = 0")
     cluster.serve("--burst", config)
     holder = cluster.volunteer("holder")
     cluster.grid.put(config, "kept", replica=1)
@@ -163,11 +163,13 @@ def test_an_executor_and_stored_data_and_a_deadline_are_shown(cluster, browser):
 
         naps = cluster.job_file("import time\njob = Job(map=lambda n: time.sleep(5))")
         goal = "--deadline", "5m", "--task-time", "5s"  # so tight that renting cannot wait
-        cluster.detach(naps, "--range", 270, "--chunk-records", 1, *goal)
+        job = cluster.detach(naps, "--range", 270, "--chunk-records", 1, *goal)
         page.get_by_role("link", name="Bursting").click()
-        shows(page, "[aria-label=Nodes]", "running")
+        shows(page, "[aria-label=Nodes]", "lab")
         shows(page, ".legend", "5 min")
         shows(page, ".tiles", "of 5.00")
+        cluster.bitdew("cancel", job)
+        shows(page, "[aria-label=Nodes]", "stopped")
 
 
 def test_a_job_is_cancelled_and_every_view_fits_a_phone_and_trouble_is_told(cluster, browser):

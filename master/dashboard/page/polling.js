@@ -9,6 +9,7 @@ export function poll(refresh, report, signal) {
   let timer;
   let busy = false;
   let again = false;
+  let took = [0, 0]; // one slow answer must not freeze the page
   async function now() {
     clearTimeout(timer);
     again = busy;
@@ -25,7 +26,8 @@ export function poll(refresh, report, signal) {
     busy = false;
     if (signal.aborted) return;
     report(trouble);
-    const rest = Math.min(MOST_MS, Math.max(LEAST_MS, REST_FACTOR * (performance.now() - began)));
+    took = [...took.slice(1), performance.now() - began];
+    const rest = Math.min(MOST_MS, Math.max(LEAST_MS, REST_FACTOR * Math.min(...took)));
     if (again) now();
     else if (more) timer = setTimeout(() => document.hidden || now(), trouble ? LEAST_MS : rest);
   }

@@ -13,6 +13,7 @@ import {
   shares,
   small,
   state,
+  swatch,
   tile,
   tiles,
 } from "../parts.js";
@@ -40,7 +41,8 @@ function forecast({ id, name, goal, outlook, seconds: run, submitted, spent }) {
     { value: left, colour, pattern: "hatched", label: "forecast" },
   ];
   const [bar, key] = shares(parts, total, duration);
-  if (deadline) key.append(h("span", {}, h("b", {}, `┃ ${duration(deadline)}`), "deadline"));
+  const mark = swatch({ colour: "text", pattern: "upright" });
+  if (deadline) key.append(h("span", {}, mark, h("b", {}, duration(deadline)), "deadline"));
   key.append(
     h(
       "span",

@@ -1,5 +1,7 @@
 """A job's libraries reach a streaming job's commands, and a task under the debugger."""
 
+import pytest
+
 from support.wheels import make_wheel
 
 FAILING = """\
@@ -13,6 +15,7 @@ job = Job(map=lambda _: {}[prism.VERSION])
 """
 
 
+@pytest.mark.full
 def test_libraries_are_there(cluster, shelf, index):
     make_wheel(shelf, "prism", "1.5")
     cluster.serve()

@@ -9,13 +9,13 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
+from bitdew import folders
 from bitdew.environments.cache import Entry, NoRoom
 from bitdew.environments.guest import PACKAGES
 from bitdew.jobs import orders
 from bitdew.jobs.orders import Answer
 from volunteer.peers.sockets import in_background
 from volunteer.processes import ProcessPool
-from volunteer.sandbox import folders
 from volunteer.sandbox.watching import Exceeded
 from volunteer.task_process import Crashed, TimedOut
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from twisted.internet.defer import CancelledError
 
+from bitdew import folders
 from bitdew.environments.cache import Cache
 from bitdew.errors import BitdewError
 from volunteer.options import Options, physical_memory
 from volunteer.provisions import Provisions
-from volunteer.sandbox import folders, view
+from volunteer.sandbox import view
 from volunteer.sandbox.base import Limits, Sandbox
 from volunteer.sandbox.cores import CoreLimit
 from volunteer.sandbox.warden.priority import LOWEST

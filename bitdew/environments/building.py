@@ -1,7 +1,8 @@
 """Builds a virtual environment from wheels, without running or compiling any of their code.
 
-The wheels are unpacked into a folder of their own, where there is no link for a file to be
-written through, and which the environment's Python reads only once uv has done with it.
+Each wheel is unpacked into a folder of its own, where there is no link for a file to be written
+through, and which the environment's Python does not read. They are then merged in order: wheels
+may have files of one name, and uv would keep whichever it happened to write last.
 """
 
 import shutil
@@ -15,13 +16,13 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from bitdew import folders
 from bitdew.environments import guest, installed, layout, uv
 from bitdew.environments.cache import Entry, key_of
 from bitdew.errors import BitdewError
 from bitdew.jobs.pins import Wheel
 
 _GUEST = "_bitdew_guest"
-_LEAST_BYTES = 4096
 
 
 @cache
@@ -42,28 +43,42 @@ def build(wheels: list[Wheel], put: Callable[[Entry, Path], None], entry: Entry)
     (work := entry.folder / "work").mkdir()
     put(entry, work)
     entry.claim(sum(_unpacked_size(work / wheel.name) for wheel in wheels))
-    lines = (f"./{wheel.name} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
-    (work / "wheels.txt").write_text("".join(lines))
     prefix, env = entry.files, uv.unconfigured() | {"UV_CACHE_DIR": str(work / "cache")}
     uv.run("venv", "--no-project", "--python", sys.executable, prefix, env=env, cwd=work)
-    uv.run(
-        *("pip", "install", "--python", layout.python(prefix), "--target", prefix / guest.PACKAGES),
-        *("--offline", "--no-index", "--no-deps", "--no-build", "--no-installer-metadata"),
-        *("--link-mode=hardlink", "--require-hashes", "--requirements", "wheels.txt"),
-        env=env,
-        cwd=work,
-        watch=entry.watch,
-    )
-    shutil.rmtree(work)
+    for number, wheel in enumerate(wheels):
+        uv.run(
+            *("pip", "install", "--python", layout.python(prefix), "--target", number),
+            *("--offline", "--no-index", "--no-deps", "--no-build", "--no-installer-metadata"),
+            *("--link-mode=hardlink", "--require-hashes", "--requirements", "-"),
+            given=f"./{wheel.name} --hash=sha256:{wheel.sha256}",
+            env=env,
+            cwd=work,
+            watch=entry.watch,
+        )
+    entry.claim()  # which also refuses folders that are too deep to merge
+    for number in range(len(wheels)):
+        _merge(work / str(number), prefix / guest.PACKAGES)
+    folders.remove(work)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
     shutil.copyfile(guest.__file__, site / f"{_GUEST}.py")
     call = f"{_GUEST}.enter({installed.importable_names()!a})"
     (site / f"{_GUEST}.pth").write_text(f"import {_GUEST}; {call}\n")
 
 
+def _merge(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for path in list(source.iterdir()):
+            _merge(path, target / path.name)
+        return
+    if target.is_dir():
+        folders.remove(target)
+    target.unlink(missing_ok=True)
+    source.rename(target)
+
+
 def _unpacked_size(wheel: Path) -> int:
     try:
         with zipfile.ZipFile(wheel) as archive:
-            return sum(max(member.file_size, _LEAST_BYTES) for member in archive.infolist())
+            return sum(max(member.file_size, folders.LEAST_BYTES) for member in archive.infolist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise BitdewError(f"{wheel.name} is not a wheel: {error}") from None

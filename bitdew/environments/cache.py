@@ -18,13 +18,12 @@ from blake3 import blake3
 from filelock import FileLock, Timeout
 from msgspec import msgpack
 
-from bitdew import limits
+from bitdew import folders, limits
 from bitdew.errors import BitdewError
 
 _IDLE_BYTES = 10_240 * limits.MIB
 _IDLE_SECONDS = 30 * 86400
 _LEAVE_FREE_BYTES = 1024 * limits.MIB
-_LEAST_BYTES = 4096  # that a file takes
 _WATCH_SECONDS = 0.25
 
 
@@ -133,7 +132,7 @@ class Entry:
 
     def is_whole(self) -> bool:
         """A power cut, or a program that cleans caches, may have taken a part of it."""
-        return _number(self._ready) == _tally(self.files)
+        return self.ready and _number(self._ready) == _tally(self.files)
 
     def fill(self, make: Callable[["Entry"], None]) -> None:
         """Unless it is whole, or another process makes it so meanwhile."""
@@ -182,7 +181,7 @@ class Entry:
 
     def remove(self) -> None:
         self._ready.unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        folders.remove(self.folder)
 
 
 def _unlink(lock: FileLock) -> None:
@@ -199,16 +198,16 @@ def _number(path: Path) -> int | None:
 
 def _usage(folder: Path) -> int:
     """A file counts once, although it has two links or is moved while it is counted."""
-    return sum({s.st_ino: max(s.st_size, _LEAST_BYTES) for s in _files_in(folder)}.values())
+    # Windows gives a listed file no number.
+    sizes = {s.st_ino or -n: s.st_size for n, s in enumerate(folders.walk(folder))}
+    return sum(max(size, folders.LEAST_BYTES) for size in sizes.values())
 
 
 def _tally(folder: Path) -> int:
-    return sum(status.st_size + 1 for status in _files_in(folder, skipping="__pycache__"))
-
-
-def _files_in(folder: Path, skipping: str = "") -> Iterator[os.stat_result]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name != skipping]
+    total = 0
+    for parent, below, files in os.walk(folder):
+        below[:] = [name for name in below if name != "__pycache__"]
         for name in files:
             with suppress(OSError):
-                yield os.lstat(f"{parent}{os.sep}{name}")
+                total += os.lstat(f"{parent}{os.sep}{name}").st_size + 1
+    return total

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from bitdew.client import side_files
 from bitdew.data.names import DataChunk
 from bitdew.environments.cache import Cache, NoRoom, key_of
+from bitdew.folders import Unruly
 from bitdew.jobs import bundles
 from bitdew.limits import MIB
 
@@ -65,6 +66,17 @@ def test_an_entry_that_lost_a_part_is_made_again(tmp_path):
     use(cache, "a")
     next(cache.root.glob("*/files/data")).write_bytes(b"")
     assert [use(cache, "a"), use(cache, "a")] == [True, False]
+
+
+def test_folders_too_deep_for_recursion_do_not_break_the_cache(tmp_path):
+    def make(entry):
+        subprocess.run(["mkdir", "-p", "d/" * 1100], cwd=entry.files, check=True)
+
+    cache = Cache(tmp_path / "kept")
+    with closing(cache.lease([key_of("test")])) as lease, pytest.raises(Unruly):
+        lease.entries[0].fill(make)
+    assert use(cache, "a")
+    assert cache.keys() == [key_of("test", "a")]
 
 
 @settings(max_examples=40)

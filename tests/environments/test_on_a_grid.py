@@ -4,6 +4,8 @@ import os
 import sys
 import time
 
+import pytest
+
 from bitdew import Grid, Job, cached
 from bitdew.data.names import DataChunk
 from support.cluster import BITDEW, command, one_line, pairs
@@ -42,6 +44,7 @@ def stock(shelf):
         make_wheel(shelf, "glass", version)
 
 
+@pytest.mark.full
 def test_a_private_grid_builds_once_and_the_pins_win(tmp_path, shelf, index):
     stock(shelf)
     (job := tmp_path / "job.py").write_text(JOB)

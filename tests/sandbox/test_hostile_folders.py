@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest_twisted import ensureDeferred
 
+from bitdew import folders, items
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import Checkpoint
-from bitdew.store import items
 from support.sandboxes import chiefly, ordinary_user
-from volunteer.sandbox import folders, view
+from volunteer.sandbox import view
 from volunteer.sandbox.cells import Cell
 
 SECRET = b"the owner's secret"
@@ -177,7 +177,7 @@ def test_an_ordinary_user_notices_and_removes_locked_and_deep_folders(tmp_path, 
     script = """if True:
         import os, pytest
         from pathlib import Path
-        from volunteer.sandbox import folders
+        from bitdew import folders
         top = Path.cwd()
         for name, depth, why in ("locked", 2, "cannot be read"), ("deep", 1100, "deep"):
             os.mkdir(top / name); os.chdir(top / name)

@@ -20,12 +20,11 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from bitdew import limits
+from bitdew import folders, limits
 from bitdew.data.manifests import check_relative
+from bitdew.folders import Unruly
 from bitdew.jobs import orders, suspects
 from bitdew.store.spans import Span
-from volunteer.sandbox import folders
-from volunteer.sandbox.folders import Unruly
 
 _WORTH_MOVING_BYTES = 256 * limits.KIB
 _SETTLING_SECONDS = 0.02

@@ -14,9 +14,8 @@ import psutil
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
-from bitdew import limits
+from bitdew import folders, limits
 from bitdew.environments.cache import Cache
-from volunteer.sandbox import folders
 from volunteer.sandbox.base import MOST_THREADS, Limits
 from volunteer.sandbox.cells import Cell, reserve
 from volunteer.sandbox.cores import CoreLimit

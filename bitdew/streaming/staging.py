@@ -7,6 +7,7 @@ import shlex
 import shutil
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -23,6 +24,8 @@ _HEAD_BYTES = 1024
 _JAVA_CLASS = re.compile(r"([a-z]\w*\.){2,}[A-Z]\w*")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _SHELL_SYNTAX = re.compile(r"\s(\|\|?|&&|>>?|2>|<)\s+[\w./]")
+_INTERPRETER = re.compile(r"(python|perl|ruby|Rscript|node|php|sh|bash|[gm]?awk)[\d.]*")
+_NOT_FOR_SH = (".py", ".pl", ".rb", ".r", ".js", ".php", ".awk")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 
@@ -67,6 +70,8 @@ class Stage:
 
     def add_archive(self, flag: str, entry: str) -> None:
         path, target = self._place(flag, entry)
+        if target.is_symlink():
+            raise BitdewError(f"{flag} {entry}: two side files are named {target.name}")
         try:
             if zipfile.is_zipfile(path):
                 with zipfile.ZipFile(path) as archive:
@@ -76,7 +81,8 @@ class Stage:
             else:
                 with tarfile.open(path) as tar:
                     tar.extractall(target, filter="data")
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        # zipfile raises RuntimeError for a password, or for a compression that it lacks.
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             why = "not a zip, jar or tar file" if isinstance(error, tarfile.ReadError) else error
             raise BitdewError(f"{flag} {path}: cannot unpack it: {why}") from None
 
@@ -141,20 +147,30 @@ class Stage:
     def _runnable(self, flag: str, words: list[str]) -> list[str]:
         name = words[0]
         program = self._side / name
+        if _INTERPRETER.fullmatch(Path(name).name):
+            script = next((word for word in words[1:] if not word.startswith("-")), "")
+            if "." in script and self._is_left_behind(script):
+                raise _not_sent(flag, script)
         if Path(name).is_absolute() or ".." in Path(name).parts:
             return words
         if not program.is_file():
-            if Path(name).is_file() and ("/" in name or not shutil.which(name)):
-                raise BitdewError(f"{flag}: hosts do not have {name}; send it with -file {name}")
+            if self._is_left_behind(name) and ("/" in name or not shutil.which(name)):
+                raise _not_sent(flag, name)
             return words
         with program.open("rb") as file:
             first = file.readline(_HEAD_BYTES)
-        if first.startswith(codecs.BOM_UTF8) or (first.startswith(b"#!") and b"\r" in first):
+        is_text = b"\0" not in first
+        if first.startswith(codecs.BOM_UTF8) or (is_text and b"\r" in first):
             raise BitdewError(
                 f"{flag}: {name} cannot be run with a byte-order mark or Windows line ends: "
                 "save it without them"
             )
-        if not first.startswith(b"#!") and b"\0" not in first:
+        if is_text and not first.startswith(b"#!"):
+            if program.suffix.lower() in _NOT_FOR_SH:
+                raise BitdewError(
+                    f"{flag}: the first line of {name} does not begin with #!: add such a line, "
+                    "or put the interpreter before the name"
+                )
             return ["sh", *words]
         if not os.access(program, os.X_OK):  # Hadoop makes it so, and a sandbox may not
             if len(Path(name).parts) > 1 and (self._side / Path(name).parts[0]).is_symlink():
@@ -164,6 +180,14 @@ class Stage:
             program.write_bytes(content)
             program.chmod(0o755)
         return words
+
+    def _is_left_behind(self, name: str) -> bool:
+        """os.path is not upset by a word that is too long for a name, such as an awk program."""
+        return os.path.isfile(name) and not os.path.exists(self._side / name)  # noqa: PTH110, PTH113
+
+
+def _not_sent(flag: str, name: str) -> BitdewError:
+    return BitdewError(f"{flag}: hosts do not have {name}; send it with -file {name}")
 
 
 def _absolute(path: Path) -> Path:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,11 @@ def test_three_sandboxed_volunteers_vote_on_commands(cluster):
         assert done.stdout.splitlines() == sorted(inline.splitlines())
         assert f"input,lines: {len(README.read_bytes().splitlines())}\n" in done.errors
 
+    if shutil.which("perl"):  # which orders a hash anew in each process, unless it is told not to
+        perl = "perl -lane '$seen{$_}++ for @F; END { print for keys %seen }'"
+        done = cluster.bitdew("streaming", "-input", "in.txt", "-mapper", "cat", "-reducer", perl)
+        assert set(done.stdout.split()) == set(README.read_bytes().split())
+
     cluster.volunteer("di", "--env", "PATH=/nowhere")
     (folder / "upper").write_text("#!/bin/sh\ntr a-z A-Z\n")  # not executable here
     done = cluster.bitdew(*common, "-mapper", "./upper", "-reducer", "NONE", "-file", "upper")
@@ -149,6 +155,11 @@ def test_reuse_maps_only_new_files_and_keeps_task_ids_apart(tmp_path):
         (["-reducer", " "], "-reducer is empty"),
         (["-reducer", "./crlf.sh"], "send it with -file ./crlf.sh"),
         (["-reducer", "crlf.sh", "-file", "crlf.sh"], "Windows line ends"),
+        (["-reducer", "bare.sh", "-file", "crlf#bare.sh"], "Windows line ends"),
+        (["-reducer", "python3 -u bare.py"], "send it with -file bare.py"),
+        (["-reducer", "bare.py", "-file", "bare.py"], "bare.py does not begin with #!"),
+        (["-archives", "locked.zip"], "cannot unpack it: .* encrypted"),
+        (["-archives", "locked.zip", "-file", "locked.zip"], "two side files are named"),
         (["-D", "stream.map.output=typedbytes"], "-D stream.map.output is not supported"),
         (["-D", "textinputformat.record.delimiter=;"], "record.delimiter is not supported"),
         (["-D", "Mapreduce.Job.Reduces=2"], "Mapreduce.Job.Reduces is not supported"),
@@ -169,6 +180,11 @@ def test_refusals_name_their_cause(arguments, complaint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("in").write_text("x\n")
     Path("crlf.sh").write_bytes(b"#!/bin/sh\r\ncat\r\n")
+    Path("crlf").write_bytes(b"sed s/a/b/ | grep b\r\n")
+    Path("bare.py").write_text("import sys\n")
+    with zipfile.ZipFile("locked.zip", "w") as archive:
+        archive.writestr("x", "")
+        archive.getinfo("x").flag_bits |= 1
     with pytest.raises((BitdewError, ClickException), match=complaint):
         cli.main(["streaming", "-input", "in", "-mapper", "cat", *arguments], standalone_mode=False)
 
@@ -176,5 +192,7 @@ def test_refusals_name_their_cause(arguments, complaint, tmp_path, monkeypatch):
 def test_words_and_paths_are_read_as_hadoop_reads_them(tmp_path):
     words = Stage(tmp_path).command("-mapper", r"""sed s/\t/#/ -e 'a | b' "c'd" -d | -f1""")
     assert words == ["sed", r"s/\t/#/", "-e", "a | b", "c'd", "-d", "|", "-f1"]
+    long = "{ print 1.5 }" * 30
+    assert Stage(tmp_path / "side").command("-mapper", f"awk '{long}'") == ["awk", long]
     paths = input_paths(["x/{a,b}/{1,2},file:///y", "bitdew://z"])
     assert list(paths) == ["x/a/1", "x/a/2", "x/b/1", "x/b/2", "/y", "bitdew://z"]

@@ -19,6 +19,7 @@ MOST_THREADS = 512  # of all of a task's processes together
 # Tasks inherit nothing. These make their results the same on every host.
 _FIXED_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
+    "PERL_HASH_SEED": "0",
     "PYTHONUTF8": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -1,13 +1,16 @@
 """What jobs with `reuse` leave for their next run: votes, the receipts behind them, and outputs."""
 
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack
+from twisted.internet.threads import deferToThread
 
 from bitdew.data.attributes import Attributes
 from bitdew.jobs.spec import Precedent, Submission
 from master.certificates.statement import Signed
 from master.core.data.holdings import Kind
+from master.core.hosts import MASTER
 from master.core.reusing import Memo, Memory
 
 if TYPE_CHECKING:
@@ -39,6 +42,19 @@ class Memos:
         rows = self._rows("precedent", submitter, recipe)
         return msgpack.decode(rows[-1], type=Precedent) if rows else None
 
+    async def check(self, submission: Submission) -> None:
+        """Strike off what has rotted here, or the job would end at once on a damaged output."""
+        hub, spec = self._hub, submission.spec
+        held = {
+            output.id
+            for row in self._rows("legacy", spec.submitter, spec.recipe())
+            for memo in msgpack.decode(row, type=_Legacy).memos.values()
+            for output in memo.outputs
+            if MASTER in hub.placement.holders(output.id)
+        }
+        for data_id in await deferToThread(list, filterfalse(hub.store.has_intact, held)):
+            hub.scheduler.withheld(MASTER, data_id, hub.now())
+
     def open(self, submission: Submission, *, fresh: bool) -> Memory:
         """A `fresh` job is given the old receipts, which its certificate will need."""
         hub, spec = self._hub, submission.spec
@@ -49,9 +65,11 @@ class Memos:
                 memos.setdefault(key, []).append(memo)
             for entry in legacy.receipts if fresh else ():
                 self._enter(spec.id, entry)
+        refuted = {owner for owner, reputation in hub.reputations.items() if reputation.lost}
         return Memory(
             memos,
-            frozenset(owner for owner, reputation in hub.reputations.items() if reputation.lost),
+            # A loss enters a reputation only when its job ends, which an executor's may not soon.
+            frozenset(refuted.union(*(job.record.expelled for job in hub.scheduler.jobs.values()))),
             frozenset(member.owner for member in hub.members.hosts() if member.revoked),
         )
 
@@ -71,6 +89,8 @@ class Memos:
         self._journal.write("DELETE FROM receipts WHERE job = ?", job)
         for entry in receipts:
             self._enter(job, entry)
+        if not memos:  # its sample may be what failed it, and must not fail the next run too
+            return
         precedent = Precedent(submission.reuse, spec.plan, submission.sample)
         query = "SELECT job FROM memos WHERE submitter = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"
         oldest = self._journal.read(query, spec.submitter, JOBS_PER_SUBMITTER - 1)

@@ -118,6 +118,9 @@ def settle(cut: Cut, plan: Plan, precedent: Precedent | None) -> tuple[Plan, Spl
 
 
 def _still_typical(sample: Split, cut: Cut) -> bool:
+    if sample.numbers:
+        ends = [end for split in cut.splits if split.numbers for end in split.numbers[:2]]
+        return bool(ends) and all(min(ends) <= end <= max(ends) for end in sample.numbers[:2])
     sources = {piece.source for split in cut.splits for piece in split.pieces}
     return all(piece.source in sources for piece in sample.pieces)
 

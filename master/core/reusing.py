@@ -101,10 +101,10 @@ class Reuser:
         return memos
 
     def _key(self, spec: TaskSpec) -> bytes:
-        """All that a task's output depends on, given the recipe. Its place in the job is not."""
+        """All that a task's output depends on, given the recipe. Its number is not."""
         tree, stage = self._job.tree, spec.id.stage
         split = spec.split and spec.split.at_lines([0] * len(spec.split.pieces))
-        role = min(stage, 1), stage == tree.top, tree.plan.partitions
+        role = min(stage, 1), stage == tree.top, spec.id.part, tree.plan.partitions
         return blake3(msgpack.encode([role, split, spec.inputs])).digest()
 
 

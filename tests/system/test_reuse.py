@@ -1,6 +1,8 @@
 """`reuse`: what runs again, what does not, and what may not be believed."""
 
+import gzip
 import os
+import sys
 from collections import Counter
 from random import Random
 
@@ -8,7 +10,7 @@ import pytest
 
 from bitdew import Grid, Job, task
 from master.certificates.checking import Verified
-from support import EXAMPLES, until
+from support import EXAMPLES, ROOT, until
 from support.cluster import BITDEW, command, pairs
 
 WORDS = [f"w{number}" for number in range(50)]
@@ -101,6 +103,51 @@ def test_a_failed_job_leaves_what_it_had_certified(grid, tmp_path):
     assert dict(result) == {0: 4950} and result.status.reused > 0
 
 
+def test_a_sample_that_failed_or_lies_outside_the_input_is_not_used_again(grid, tmp_path):
+    job, path = Job(lambda line: [(int(line), 1)], sort=True, partitions=2), tmp_path / "numbers"
+    path.write_text("bad\n" * 300)
+    assert grid.submit(job, path, reuse=True).wait().state == "failed"
+    path.write_text("123\n" * 300)
+    assert len(list(grid.run(job, path, reuse=True))) == 300
+
+    job = Job(lambda number: [(number, 1)], sort=True, partitions=2)
+    for start in 0, 5000:
+        result = grid.run(job, range(start, start + 5000), reuse=True)
+        assert all(chunk.size for chunk in grid.job(result.status.id).outcome()[1].chunks)
+
+
+@pytest.mark.parametrize("read", ["lines", "csv"])
+def test_after_any_edit_the_result_is_that_of_a_fresh_run(grid, tmp_path, read):
+    def where(record):
+        yield len(str(record)) % 3, (task.source.rpartition("/")[2], str(record))
+
+    def row():
+        return rng.choice(["{},x", '{},"two\nlines"', '{},"a,""b"""']).format(rng.random()) + "\n"
+
+    def save(name):
+        content = "".join(["n,text\n", *files[name]]).encode()
+        (tmp_path / name).write_bytes(gzip.compress(content) if ".gz" in name else content)
+
+    rng, reused = Random(read), 0
+    job = Job(where, reduce=lambda key, values: [(key, list(values))], read=read, sort=True)
+    sizes = {"a": 3, "b.gz": 200, "c": 0, "d": 300, "e": 5, "f": 9}
+    files = {name: [row() for _ in range(size)] for name, size in sizes.items()}
+    for edit in [
+        lambda: None,
+        lambda: files["d"].insert(7, row()) or files["b.gz"].pop(100),
+        lambda: files.update({"a2": files.pop("e"), "g": files["a"]}),
+        lambda: files.update({"a": files.pop("a"), "d": files["d"][150:] + files["d"][:150]}),
+        lambda: files.pop("b.gz"),
+    ]:
+        edit()
+        list(map(save, files))
+        paths = [tmp_path / name for name in files]
+        result = grid.run(job, paths, reuse=True, chunk_size=1500)
+        assert list(result) == list(grid.run(job, paths))
+        reused += result.status.reused
+    assert reused
+
+
 def test_run_remembers_between_commands(tmp_path):
     expected = write(tmp_path / "in", range(30))
     argv = [*BITDEW, "run", EXAMPLES / "wordcount.py", "in", "--reuse", "--slots", 1]
@@ -149,3 +196,21 @@ def test_only_what_strangers_certified_strictly_enough_is_reused(cluster, tmp_pa
 
     os.environ["BITDEW_HOME"] = str(cluster.submitter("eve"))
     assert run(Grid()).status.reused == 0
+
+
+def test_an_owner_refuted_in_a_job_that_still_runs_is_not_believed(cluster):
+    cluster.serve(slots=0)
+    cluster.volunteer("ada")
+    eve = cluster.volunteer("eve")
+    grid, job = cluster.grid, Job(lambda number: [(number, 1)])
+    grid.run(job, range(1), reuse=True)
+    assert grid.run(job, range(1), reuse=True).status.reused
+    eve.kill()
+    cluster.volunteer("eve", program=[sys.executable, ROOT / "tests/support/lying_calls.py"])
+    cluster.volunteer("tom", trusted=True)
+    with grid.executor() as executor:
+        while not executor.status().expelled:
+            list(executor.map(abs, range(20)))
+        handle = grid.submit(job, range(1), reuse=True)
+        assert not handle.status().reused
+        handle.cancel()

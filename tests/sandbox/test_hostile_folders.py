@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest_twisted import ensureDeferred
 
-from bitdew import folders, items
+from bitdew import folders
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import Checkpoint
+from bitdew.store import items
 from support.sandboxes import chiefly, ordinary_user
 from volunteer.sandbox import view
 from volunteer.sandbox.cells import Cell

@@ -25,19 +25,27 @@ _TEXT_BYTES = 256 * limits.KIB
 _LAST_WORDS_BYTES = 4 * limits.KIB
 _NOT_RUNNABLE = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 _SHELL_FOUND_NONE = (126, 127)
+_SEND_IT = "; one of your own needs -file"
 _SIGNALLED = 128  # a shell adds the number of its child's signal to this
 _COUNTER = re.compile(rb"reporter:counter:\s*([^,]*,[^,]*),([+-]?\d{1,19})\s*")
-# A shell's pipeline ends well even if a program in its middle is missing, or runs out of room.
-_SHELL_LACKS = re.compile(
-    rb"(\S+: (line )?\d+: \S+: (command )?not found"
-    rb"|sort: .*(memory exhausted|No space left on device))\s*"
-)
+# A shell's pipeline ends well even if a program in its middle dies. So these count whatever the
+# exit code, but only as a line's beginning: a command may also log records that hold such words.
 _LACKS = re.compile(
-    r"^ModuleNotFoundError: |^Can't locate \S+ in @INC|there is no package called|\(LoadError\)$"
-    r"|^Error: Cannot find module |No space left on device|Disk quota exceeded",
-    re.MULTILINE,
+    r"\S+: (line )?\d+: \S+: (command )?not found$|\S*env: \S+: No such file or directory$"
+    r"|\S+: (line \d+: )?\S+: (\S+: bad interpreter|cannot execute: required file not found)"
+    r"|\S+: (error while loading shared libraries: |\S+: version \S+ not found)"
+    r"|(ModuleNotFound|Import)Error: |Can't locate \S+ in @INC|Error: Cannot find module "
+    r"|(Error .*| +)there is no package called|\S+:\d+:in .*\(LoadError\)$"
+    r"|(sort|tee|cat|OSError): .*(No space left on device|Disk quota exceeded)"
 )
 _STARVED = re.compile(
+    r"[\w.]*MemoryError\b|Out of memory(!| in perl)|Error: cannot allocate "
+    r"|(sort|[gm]?awk): .*(memory exhausted|out of memory|[Cc]annot allocate)"
+    r"|Killed$|\S+: line \d+: +\d+ Killed | +what\(\): +std::bad_alloc"
+)
+# These count anywhere in the last words of a command that has failed.
+_NO_DISK = re.compile(r"No space left on device|Disk quota exceeded")
+_NO_MEMORY = re.compile(
     r"MemoryError|bad_alloc|cannot allocate memory|out of memory|memory exhausted", re.IGNORECASE
 )
 
@@ -83,7 +91,7 @@ class Command:
         shipped = folder / name
         program = str(shipped) if shipped.is_file() else shutil.which(name, path=env.get("PATH"))
         if program is None:
-            raise Unfit(f"{self._title} cannot start: there is no program {name}")
+            raise Unfit(f"{self._title} cannot start: there is no program {name}{_SEND_IT}")
         try:
             argv = [program, *self._words[1:]]
             return subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=env)
@@ -104,6 +112,8 @@ class Command:
         """What depends on the host must not be voted on: its owner would lose."""
         if remarks.lacking:
             raise Unfit(f"{self._title} cannot run here: {remarks.lacking}")
+        if remarks.starving:
+            raise Starved(f"{self._title} ran out of memory: {remarks.starving}")
         if not status:
             return
         how = f"exited with {status}"
@@ -112,13 +122,14 @@ class Command:
         words = remarks.last_words.decode(errors="replace").rstrip()
         message = f"{self._title} {how} on {subject}\n{words}".rstrip()
         if sys.platform != "win32":
-            if status in (-signal.SIGKILL, _SIGNALLED + signal.SIGKILL):
+            signals = {-status, status - _SIGNALLED}
+            if signal.SIGKILL in signals:
                 raise Starved(message)
-            if status in (-signal.SIGXFSZ, _SIGNALLED + signal.SIGXFSZ):
+            if signals & {signal.SIGXFSZ, signal.SIGILL}:  # a full disk, or an older CPU
                 raise Unfit(message)
-        if _STARVED.search(words):
+        if _NO_MEMORY.search(words):
             raise Starved(message)
-        if status in _SHELL_FOUND_NONE or _LACKS.search(words):
+        if status in _SHELL_FOUND_NONE or _NO_DISK.search(words):
             raise Unfit(message)
         if self._exit_fails:
             raise BitdewError(message)
@@ -165,7 +176,7 @@ class _Remarks:
     def __init__(self) -> None:
         self.counters = Counter[str]()
         self.last_words = b""
-        self.lacking = ""
+        self.lacking = self.starving = ""
 
     def read(self, pipe: IO[bytes]) -> None:
         with pipe:
@@ -178,5 +189,7 @@ class _Remarks:
                     text = line.decode(errors="replace")
                     sys.stderr.write(printable(text))
                     self.last_words = (self.last_words + line)[-_LAST_WORDS_BYTES:]
-                    if _SHELL_LACKS.fullmatch(line):
+                    if _LACKS.match(text.rstrip()):
                         self.lacking = text.strip()
+                    elif _STARVED.match(text.rstrip()):
+                        self.starving = text.strip()

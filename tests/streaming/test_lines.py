@@ -204,6 +204,11 @@ def test_a_failure_names_the_command_and_its_last_words():
         sh("no-such-program | cat"),
         ["bash", "-c", "no-such-program | cat"],
         [sys.executable, "-Sc", "import no_such_module"],
+        sh(f"{sys.executable} -Sc 'import no_such_module' | sort"),
+        sh("env no-such-interpreter | sort"),
+        sh(f"{sys.executable} -Sc 'bytes(1 << 60)' | sort"),
+        sh('echo "./a: /lib/libc.so.6: version \\`GLIBC_9\' not found (required by ./a)" >&2'),
+        sh("kill -ILL $$"),
         sh("kill -KILL $$"),
     ],
 )
@@ -211,7 +216,12 @@ def test_what_a_host_lacks_is_not_the_jobs_fault(mapper):
     with pytest.raises(BitdewError) as raised:
         stream(b"x\n", mapper, settings={"stream.non.zero.exit.is.failure": "false"})
     assert is_host_trouble(raised.value)
-    assert is_out_of_memory(raised.value) == ("KILL" in mapper[-1])
+    assert is_out_of_memory(raised.value) == ("KILL" in mapper[-1] or "<<" in mapper[-1])
+
+
+def test_records_on_standard_error_are_not_taken_for_the_host_s_trouble():
+    log = b"x ModuleNotFoundError: a\nkernel: out of memory\ndisk: No space left on device\n"
+    assert stream(log, ["awk", '{ print "bad:", $0 > "/dev/stderr" } END { print NR }']) == [b"3"]
 
 
 def test_input_that_cannot_be_read_is_not_taken_for_its_end(tmp_path):

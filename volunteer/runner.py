@@ -9,6 +9,7 @@ from twisted.internet.threads import deferToThread
 
 from bitdew import limits
 from bitdew.errors import BitdewError, printable, shorten
+from bitdew.folders import Unruly
 from bitdew.jobs.orders import Answer, Order
 from bitdew.jobs.spec import MAP_STAGE, Checkpoint, JobSpec, TaskSpec
 from bitdew.store.disk import Store
@@ -22,7 +23,6 @@ from volunteer.arbitrating import Arbiter
 from volunteer.deaths import Deaths, place
 from volunteer.processes import ProcessPool
 from volunteer.providing import Provider
-from volunteer.sandbox.folders import Unruly
 from volunteer.sandbox.watching import Exceeded
 from volunteer.task_process import Crashed, TaskProcess, TimedOut
 from volunteer.trail import Trail

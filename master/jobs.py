@@ -57,6 +57,8 @@ class Jobs:
         chunks = set(submission.chunks)
         hub.check_uploaded(chunks, submitter)
         await hub.sync(chunks)
+        if submission.reuse:
+            await hub.memos.check(submission)
         hub.check_uploaded(chunks, submitter)
         private = hub.datasets.any_private(submitter, submission.names)
         for job in submission.after:

@@ -25,6 +25,7 @@ class Perform(Message):
 
     number: Number
     split: Split
+    divisible: bool = False  # if it runs long it fails, so that its calls can be sent apart
 
 
 class Withdraw(Message):

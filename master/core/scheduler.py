@@ -23,7 +23,7 @@ from master.core.instructions import Finish, Instruction, Probe, Send
 from master.core.job import RunningJob, Surroundings
 from master.core.leftovers import Leftovers
 from master.core.reusing import Memory
-from master.core.tasks import Run
+from master.core.tasks import UNFIT, Run
 
 
 class FalseClaim(Exception):
@@ -214,6 +214,8 @@ class Scheduler:
         # What one call imports says nothing of the next.
         if excuse is Excuse.UNFIT and not job.spec.executor:
             job.excuse(host, reason)
+        elif excuse is Excuse.UNFIT:
+            task.too_big_for = {**(task.too_big_for or {}), host.name: UNFIT}
         elif excuse is not Excuse.NO_INPUT:
             task.too_big_for = {**(task.too_big_for or {}), host.name: host.memory}
             task.needs_over = max(task.needs_over, host.memory if host.trusted else -1)
@@ -223,7 +225,8 @@ class Scheduler:
             tried = job.crew.unfit.keys() | (task.too_big_for or {}).keys()
             heard_trusted = any(self.hosts[n].trusted for n in tried if n in self.hosts)
             present = {name for name, other in self.hosts.items() if not other.reason}
-            if heard_trusted and job.spec.executor:
+            heard_all = len(tried) > 1 and tried >= job.crew.hosts.keys()
+            if job.spec.executor and (heard_trusted or heard_all):
                 job.fail(task, f"no host can run the call ({host.name}: {reason})")
             elif heard_trusted and not self.enrolled - present - tried:
                 what = "the job" if excuse is Excuse.UNFIT else f"{task.id}, for lack of memory"

@@ -31,6 +31,8 @@ class For(IntEnum):
 
 Lane = tuple[For, str]
 
+UNFIT = 1 << 62  # in `too_big_for`: that host lacks something else, so no memory would do for it
+
 
 @dataclass(eq=False, slots=True)
 class Task:
@@ -58,7 +60,8 @@ class Task:
         if not self.too_big_for:
             return True
         untried = host.name not in self.too_big_for
-        return host.memory > max(self.too_big_for.values()) or (host.trusted and untried)
+        too_little = (m for name, m in self.too_big_for.items() if m != UNFIT or name == host.name)
+        return host.memory > max(too_little, default=-1) or (host.trusted and untried)
 
     def may_be_checked_by(self, host: Host) -> bool:
         """A stranger's word about the memory needed must not narrow the draw to their partners."""

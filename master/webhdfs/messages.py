@@ -2,16 +2,20 @@
 
 import errno
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from tempfile import SpooledTemporaryFile
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import msgspec
 
+from bitdew import limits
 from bitdew.errors import BitdewError
 
 PREFIX = "/webhdfs/v1"
 HADOOP = "org.apache.hadoop"
+PIECE_BYTES = limits.MIB
 
 _BY_ERRNO = {
     errno.ENOENT: "java.io.FileNotFoundException",
@@ -105,6 +109,25 @@ class Reply:
     @classmethod
     def json(cls, value: object, status: int = 200) -> "Reply":
         return cls(status, {"Content-Type": "application/json"}, msgspec.json.encode(value))
+
+    @classmethod
+    def json_list(cls, opening: bytes, values: Iterable[object], closing: bytes) -> "Reply":
+        """A long one waits in a file, since a fault must be told before its first byte."""
+
+        def pieces() -> Generator[bytes, None, None]:
+            with SpooledTemporaryFile(PIECE_BYTES) as file:
+                file.write(opening)
+                for index, value in enumerate(values):
+                    file.write(b"," * bool(index) + msgspec.json.encode(value))
+                file.write(closing)
+                reply.headers["Content-Length"] = str(file.tell())
+                file.seek(0)
+                yield from iter(partial(file.read, PIECE_BYTES), b"")
+
+        rest = pieces()
+        reply = cls(200, {"Content-Type": "application/json"}, rest=rest)
+        reply.content = next(rest)
+        return reply
 
     @classmethod
     def of_error(cls, error: Exception) -> "Reply":

@@ -6,17 +6,15 @@ from contextlib import suppress
 from itertools import islice
 from urllib.parse import quote
 
-from bitdew import limits
 from bitdew.data import paths
 from bitdew.data.errors import Exists, Invalid, Missing, NotAFolder
 from bitdew.fs import BitdewFileSystem
 from bitdew.wire.files import PAGE, FileInfo
 from master.webhdfs import describing
 from master.webhdfs.describing import Json
-from master.webhdfs.messages import Reply, Request, Unsupported, clean_path
+from master.webhdfs.messages import PIECE_BYTES, Reply, Request, Unsupported, clean_path
 
 BATCH_ENTRIES = PAGE // 2
-_PIECE_BYTES = limits.MIB
 _ABSENT = FileNotFoundError, NotADirectoryError
 
 
@@ -81,6 +79,14 @@ class Operations:
             return info
         raise Missing(f"Path is not a file: {path}")
 
+    def _own_name(self, path: str, info: FileInfo) -> str:
+        """`PATH@vN` is a version of `PATH`, unless it is a file of its own."""
+        if versioned := paths.without_version(paths.encode(path)):
+            plain = paths.decode(versioned[0])
+            if (found := self._find(plain)) and found.id == info.id:
+                return plain
+        return path
+
     def _check_parent(self, path: str) -> None:
         if _kind(self._info(parent := posixpath.dirname(path))) == "file":
             raise NotAFolder(f"Parent path is not a directory: {parent}")
@@ -103,8 +109,8 @@ class Operations:
                 raise Invalid(f"Hadoop cannot name {entry.path!r}: it is not UTF-8") from None
             yield describing.status(entry, name, request.user)
 
-    def _list(self, request: Request) -> Json:
-        return {"FileStatuses": {"FileStatus": list(self._entries(request))}}
+    def _list(self, request: Request) -> Reply:
+        return Reply.json_list(b'{"FileStatuses":{"FileStatus":[', self._entries(request), b"]}}")
 
     def _list_batch(self, request: Request) -> Json:
         """What remains is counted only to the end of the master's page."""
@@ -149,20 +155,22 @@ class Operations:
             _check_offset(request, info.size)
             return request.second_step(fileid=info.id, version=info.version)
         reply = Reply(200, {"Content-Type": "application/octet-stream"})
-        reply.rest = self._read(request, reply)
+        reply.rest = self._read(request, info, reply)
         reply.content = next(reply.rest, b"")  # while an error can still be told
         return reply
 
-    def _read(self, request: Request, reply: Reply) -> Generator[bytes, None, None]:
-        with self._fs.open(request.path, "rb", version=request.number("version")) as file:
+    def _read(self, request: Request, info: FileInfo, reply: Reply) -> Generator[bytes, None, None]:
+        version = request.number("version")
+        path = request.path if version is None else self._own_name(request.path, info)
+        with self._fs.open(path, "rb", version=version) as file:
             if request.number("fileid") not in (None, file.raw.snapshot.info.id):
                 raise Missing(f"{request.path} was replaced while it was being read")
             _check_offset(request, file.size)
             start, end = _range(request, file.size)
             reply.headers["Content-Length"] = str(end - start)
             file.seek(start)
-            for offset in range(start, end, _PIECE_BYTES):
-                yield file.read(min(_PIECE_BYTES, end - offset))
+            for offset in range(start, end, PIECE_BYTES):
+                yield file.read(min(PIECE_BYTES, end - offset))
 
     def _create(self, request: Request) -> Reply:
         path, flags = request.path, request.words("createflag")

@@ -1,8 +1,10 @@
 """The gateway over real sockets, against the specification and against fsspec's WebHDFS client."""
 
+import json
 import os
 import socket
 import subprocess
+import tracemalloc
 from random import Random
 from urllib.parse import quote
 
@@ -11,6 +13,7 @@ import pytest
 import requests
 from fsspec.implementations.webhdfs import WebHDFS
 
+from master.webhdfs.messages import Reply
 from master.webhdfs.operations import BATCH_ENTRIES
 from support import until
 from support.building import needs
@@ -121,6 +124,31 @@ def test_creating_and_reading(hdfs):
     assert thrown(hdfs.session.get(opened)) == (404, "FileNotFoundException")
     hdfs("PUT", "/c/f", "SETTIMES", modificationtime=1234567, accesstime=-1)
     assert hdfs("GET", "/c/f", "GETFILESTATUS").json()["FileStatus"]["modificationTime"] == 1234567
+
+
+def test_an_old_version_can_be_read_and_not_changed(hdfs):
+    hdfs.create("/v/f@v2", b"a name of its own")
+    for content in b"first", b"second", b"third":
+        hdfs.create("/v/f", content, overwrite="true")
+    assert hdfs.read("/v/f@v1", offset=1) == b"irst"
+    assert hdfs.read("/v/f@v2") == b"a name of its own"
+    assert not hdfs("POST", "/v/f@v1", "TRUNCATE", newlength=1).ok
+    assert not hdfs("POST", "/v/f@v1", "APPEND", b"more").ok
+    assert (hdfs.read("/v/f"), hdfs.names("/v")) == (b"third", ["f", "f@v2"])
+
+
+def test_a_long_reply_is_never_whole_in_memory():
+    values = ({"name": f"{number:0100}"} for number in range(60_000))
+    tracemalloc.start()
+    try:
+        reply = Reply.json_list(b"[", values, b"]")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    content = reply.content + b"".join(reply.rest)
+    assert peak < len(content) / 2
+    assert len(content) == int(reply.headers["Content-Length"])
+    assert len(json.loads(content)) == 60_000
 
 
 def test_of_two_exclusive_creators_one_wins(hdfs):

@@ -24,6 +24,12 @@ from master.core.hosts import MASTER
 from master.hub import Hub
 
 _FAREWELL_SECONDS = 0.2
+# What a master records of its own accord, even when idle. None of it was promised to anybody.
+_ROUTINE = (
+    "INSERT ON facts WHEN new.name != 'scraper'",
+    "UPDATE OF uptime ON hosts",
+    *(f"{change} ON {table}" for change in ("INSERT", "DELETE") for table in ("idle", "copies")),
+)
 
 log = Logger()
 
@@ -37,6 +43,7 @@ class SnapshotCalls:
         self._address = address
         self._copying = DeferredLock()
         self._changes: dict[str, tuple[int, int]] = {}  # as counted at each snapshot
+        self._routine = 0
 
     @route("POST", "/snapshots/*", Role.OPERATOR)
     async def take(self, call: Call, name: str) -> Snapshot:
@@ -80,6 +87,7 @@ class SnapshotCalls:
         self._settle()
         # No other event comes between here and the copying, so the two halves match.
         contents = self._contents()
+        self._watch_routine()
         self._changes[name] = self._count_changes()
         hub.placement.drop(_key(name))
         self._hold(name)
@@ -99,9 +107,23 @@ class SnapshotCalls:
         path = self._db.execute("PRAGMA database_list").fetchone()[2]
         return sqlite3.connect(path, check_same_thread=False)
 
+    def _watch_routine(self) -> None:
+        """Or a round that outlasts a health check or a sweep could never end in a stop."""
+
+        def note() -> None:
+            self._routine += 1
+
+        self._db.conn.create_function("note_routine", 0, note)
+        for number, change in enumerate(_ROUTINE):
+            self._db.execute(
+                f"CREATE TEMP TRIGGER IF NOT EXISTS routine_{number} AFTER {change} "
+                "BEGIN SELECT note_routine(); END"
+            )
+
     def _count_changes(self) -> tuple[int, int]:
         """Through the master's main connection, and through any other."""
-        return self._db.conn.total_changes, self._db.execute("PRAGMA data_version").fetchone()[0]
+        (others,) = self._db.execute("PRAGMA data_version").fetchone()
+        return self._db.conn.total_changes - self._routine, others
 
     def _settle(self) -> None:
         self._hub.act()

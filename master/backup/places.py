@@ -15,6 +15,7 @@ from bitdew.wire.credentials import write_private
 
 _EXTRAS = {"s3": "s3", "az": "azure", "abfs": "azure"}
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/+)(.*)", re.DOTALL)
+_REMOTE = re.compile(r"[^/\\]{2,}:|(s3|az)//", re.IGNORECASE)  # as for scp, or a mistyped URL
 _CAUSE_LENGTH = 300
 
 
@@ -36,6 +37,11 @@ class Place:
         if not url.strip():
             raise BitdewError("name a folder, s3://BUCKET/PREFIX or az://CONTAINER/PREFIX")
         found = _URL.fullmatch(url.strip())
+        if not found and _REMOTE.match(url.strip()):
+            raise BitdewError(
+                "that would be a folder on this machine: write s3:// or az://, "
+                "mount the other machine's disk, or begin the folder's name with ./"
+            )
         scheme = found[1].lower() if found else "file"
         if scheme == "file":
             path = LocalFileSystem._strip_protocol(f"file:{found[2]}{found[3]}") if found else url

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -40,7 +40,14 @@ class Outcome:
 
 class Saver:
     def __init__(
-        self, api: Api, home: Path, vault: Vault, *, gently: bool, rate: int | None, verify: bool
+        self,
+        api: Api,
+        home: Path,
+        vault: Vault,
+        *,
+        gently: bool,
+        rate: int | None,
+        keep: int | None,
     ) -> None:
         self._api = api
         self._home = home
@@ -48,11 +55,11 @@ class Saver:
         self._store = Store(home / "store")
         self._path = f"/snapshots/{vault.id}"
         self._workers = 1 if gently or rate else WORKERS
-        self._verify = verify
-        self._stored = vault.is_intact if verify else vault.has
+        self._keep = keep
         self._meter = Meter()
         self._meter.rate = rate
         self._cause = ""
+        self.pruned = 0
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -66,6 +73,13 @@ class Saver:
             yield
         finally:
             lock.release()
+
+    def scrub(self) -> int:
+        return self._vault.scrub(self._workers)
+
+    def prune(self) -> None:
+        if self._keep:
+            self.pruned += self._vault.prune(self._keep)
 
     def save(self) -> Outcome:
         self._vault.survey()
@@ -98,13 +112,19 @@ class Saver:
 
     def _among(self, chunks: list[DataChunk]) -> dict[str, DataChunk]:
         """Those that the place has."""
-        stored = self._stored
-        found = in_order(stored, chunks, self._workers) if self._verify else map(stored, chunks)
-        return {chunk.id: chunk for chunk in compress(chunks, found)}
+        return {chunk.id: chunk for chunk in filter(self._vault.has, chunks)}
+
+    def _make_room(self) -> None:
+        """A full place takes no backup, so a lower `keep` must not wait for the next."""
+        if self._keep:
+            records = filter(None, self._vault.records().values())
+            if sum(not record.missing for record in records) > self._keep:
+                self.prune()
 
     def _save(self, snapshot: Snapshot, known: dict[str, DataChunk]) -> Outcome:
         vault, before = self._vault, self._meter.total
         self._check_lineage(snapshot)
+        self._make_room()
         chunks = {chunk.id: chunk for each in snapshot.contents.values() for chunk in each}
         # What an attempt that was cut off has left, and two tries: a host may come back meanwhile.
         for step in self._among, self._copy_all, self._copy_all:
@@ -112,14 +132,14 @@ class Saver:
         missing = chunks.keys() - known.keys()
         held = [known[data_id] for data_id in chunks if data_id in known]
         with Path(snapshot.catalog).open("rb") as file:
-            catalog = vault.write_pieces(file, self._stored)
+            catalog = vault.write_pieces(file)
         record = Record(
             snapshot.taken,
             snapshot.address,
             snapshot.lineage,
             (self._home / "secrets.json").read_bytes(),
             catalog,
-            vault.write_pieces(BytesIO(msgpack.encode(held)), self._stored),
+            vault.write_pieces(BytesIO(msgpack.encode(held))),
             len(held),
             sum(chunk.size for chunk in held),
             len(missing),

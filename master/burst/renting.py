@@ -18,6 +18,7 @@ from bitdew.money import check_money, money
 from bitdew.wire.addresses import Address
 from bitdew.wire.api import InviteRequest, JobState, JobStatus
 from bitdew.wire.credentials import Invite
+from master.backup import drills
 from master.burst import providers
 from master.burst.calling import Caller
 from master.burst.config import BurstConfig
@@ -82,6 +83,8 @@ class Renting:
         self._publish([row.node for row in live])
 
     def connect(self, near: Address, public: Address, pin: bytes, home: Path) -> None:
+        if self._config.sites:
+            drills.check_real(home, "stop the real master's nodes")
         self._near, self._public, self._pin = near, public, pin
         for name, config in self._config.sites.items():
             provider = providers.connect(config, pin.hex()[:12], home)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,44 +65,52 @@ def backup(
     stop: bool,
 ) -> None:
     """Copy the running grid to a folder, s3://BUCKET/PREFIX or az://CONTAINER/PREFIX."""
+    from master.backup import drills
     from master.backup.saving import Saver
 
     if every and stop:
         raise BitdewError("give --every or --stop, not both")
     if not (homes.home() / homes.OPERATOR_FILE).exists():
         raise BitdewError(f"no master has run in {homes.home()}: back up on the master's machine")
+    drills.check_real(homes.home(), "take the real master's place for backups")
     if every:
         _lower_priority()  # before there are threads, each of which has its own
     vault = _open(url, passphrase_file, operating.operator()[1].pin.hex()[:16])
 
-    def once() -> "Outcome":
+    def once() -> str | None:
         api = operating.operator()[0]  # a restarted master may listen elsewhere
-        saver = Saver(api, homes.home(), vault, gently=bool(every), rate=rate, verify=verify)
-        try:
-            return _save(saver, vault, keep, stop)
-        finally:
-            api.close()
+        saver = Saver(api, homes.home(), vault, gently=bool(every), rate=rate, keep=keep)
+        with closing(api), saver.turn():
+            return _save(saver, vault, verify, stop)
 
     if every:
         _repeat(once, every)
-    if (outcome := once()).record.missing:
-        raise BitdewError(_shortfall(outcome) + "; the master still runs" * stop)
+    if complaint := once():
+        raise BitdewError(complaint)
+
+
+def _save(saver: "Saver", vault: "Vault", verify: bool, stop: bool) -> str | None:
+    """Returns what is wrong with the backups now."""
+    if verify:
+        tell(f"damaged objects found: {saver.scrub()}")
+    outcome = saver.save_and_stop() if stop else saver.save()
+    if (record := outcome.record).missing:
+        saver.prune()
+        return _shortfall(outcome) + "; the master still runs" * stop
+    tell(
+        f"backup {outcome.number} of {_date(record.taken)} is complete in {vault.url}: "
+        f"{record.chunks} chunks, {_size(record.size)}, of which {_size(outcome.sent)} were new"
+    )
     if stop:
         tell("the master is stopping, and this backup has all that it acknowledged")
-
-
-def _save(saver: "Saver", vault: "Vault", keep: int | None, stop: bool) -> "Outcome":
-    with saver.turn():
-        outcome = saver.save_and_stop() if stop else saver.save()
-        record = outcome.record
-        if not record.missing:
-            tell(
-                f"backup {outcome.number} of {_date(record.taken)} is complete: {record.chunks} "
-                f"chunks, {_size(record.size)}, of which {_size(outcome.sent)} were new"
-            )
-        if keep and (pruned := vault.prune(keep)) and not record.missing:
-            tell(f"older backups pruned: {pruned}")
-    return outcome
+    saver.prune()
+    if saver.pruned:
+        tell(f"older backups pruned: {saver.pruned}")
+    records = vault.records() if verify else {}
+    if damaged := [str(n) for n, each in records.items() if vault.state(each) == "damaged"]:
+        numbers = shorten(", ".join(damaged), _NAMES_LENGTH)
+        return f"these older backups have lost what the grid no longer has: {numbers}"
+    return None
 
 
 def _shortfall(outcome: "Outcome") -> str:
@@ -112,12 +121,12 @@ def _shortfall(outcome: "Outcome") -> str:
     )
 
 
-def _repeat(once: Callable[[], "Outcome"], pause: int) -> None:
+def _repeat(once: Callable[[], str | None], pause: int) -> None:
     """Outlasts a master or a storage that is away."""
     while True:
         try:
-            if (outcome := once()).record.missing:
-                tell(_shortfall(outcome))
+            if complaint := once():
+                tell(complaint)
         except (BitdewError, OSError) as error:
             tell(f"failed at {_date(time.time())}, and will try again: {error}")
             time.sleep(min(pause, _RETRY_SECONDS))
@@ -138,10 +147,10 @@ def _lower_priority() -> None:
 def backups(url: str, passphrase_file: Path | None, as_json: bool) -> None:
     """List the backups at URL."""
     vault = _open(url, passphrase_file)
+    vault.survey()
     found, rows = [], []
-    for number in vault.numbers():
-        record = vault.record(number)
-        state = "damaged" if not record else "incomplete" if record.missing else "complete"
+    for number, record in vault.records().items():
+        state = vault.state(record)
         figures = {
             key: getattr(record, key, None) for key in ("taken", "chunks", "size", "missing")
         }
@@ -167,13 +176,18 @@ def restore(
 
     restoring.check_vacant(homes.home())
     vault = _open(url, passphrase_file)
-    number, record = restoring.choose(vault, number)
+    number, record = restoring.choose(vault, number, skip_damaged=skip_damaged)
     if not drill:
         restoring.check_stopped(record)
-    restored = restoring.restore(vault, record, homes.home(), skip_damaged=skip_damaged)
+    restored = restoring.restore(
+        vault, record, homes.home(), skip_damaged=skip_damaged, drill=drill
+    )
     tell(f"{homes.home()} now holds the grid as it was on {_date(record.taken)} (backup {number}).")
     if lacking := record.missing + restored.damaged:
         tell(f"It lacks {lacking} chunks, which only their hosts can bring back.")
+    if drill:
+        tell("Look at it with `bitdew serve --listen 127.0.0.1:0`, where no host finds it.")
+        return
     tell(f"Unused invites are void: {restored.voided}.")
     tell("No node is rented until you confirm the bills with `bitdew spent AMOUNT`.")
     tell(f"Its hosts dial {record.address}. Start it with `bitdew serve`.")

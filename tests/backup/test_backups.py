@@ -1,13 +1,23 @@
 """backup and restore to a folder, on real masters and volunteers."""
 
+import errno
 import json
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
 from bitdew import BitdewError
+from bitdew.store.disk import Store
+from bitdew.wire.operating import Scraper
 from bitdew.wire.renting import Rentals
+from master.backup.places import Place
+from master.backup.snapshot import Snapshot
+from master.cli import cli
 from support import until
 from support.backups import PHRASE, SECRET, destroy, got, in_background, put, round_trip
 from support.cluster import one_line, pairs
@@ -35,9 +45,26 @@ min_nodes = 1
 
 
 @pytest.fixture
-def place(tmp_path, monkeypatch):
+def place(cluster, tmp_path, monkeypatch):
+    """The commands about backups run in this process, which spares starting forty others."""
+
+    def bitdew(*arguments, home=None, check=True, spawn=cluster.bitdew):
+        if arguments[0] not in ("backup", "backups", "restore"):
+            return spawn(*arguments, home=home, check=check)
+        env = {"BITDEW_HOME": str(home or cluster.home)}
+        done = CliRunner().invoke(cli, list(map(str, arguments)), env=env)
+        if done.exception and (check or not isinstance(done.exception, BitdewError)):
+            raise done.exception
+        errors = done.stderr + (f"{done.exception}\n" if done.exception else "")
+        return SimpleNamespace(returncode=done.exit_code, stdout=done.stdout_bytes, errors=errors)
+
+    monkeypatch.setattr(cluster, "bitdew", bitdew)
     monkeypatch.setenv("BITDEW_BACKUP_PASSPHRASE", PHRASE)
     return tmp_path / "place"
+
+
+def full_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def test_a_destroyed_grid_comes_back_and_its_backup_shows_nothing(cluster, place):
@@ -66,6 +93,79 @@ def test_a_destroyed_grid_comes_back_and_its_backup_shows_nothing(cluster, place
     assert "did not finish" in one_line(cluster.bitdew(*serve, home=home, check=False))
     assert "lacks 1 chunks" in cluster.bitdew("restore", place, "--skip-damaged", home=home).errors
     assert "9.0 MB were new" in cluster.bitdew("backup", place, "--verify").errors
+
+
+def test_all_that_jobs_leave_is_restored_and_a_drill_cannot_act_for_the_grid(cluster, place):
+    master, source = cluster.serve(), cluster.folder / "in"
+    source.mkdir()
+    for name in "abc":
+        (source / name).write_text(f"{name}\n")
+    words = cluster.job_file("job = Job(map=lambda word: [(word, 1)], combine=sum)")
+    counted = cluster.grid.submit(words, source, reuse=True, chunk_records=1)
+    assert len(dict(counted.result())) == 3
+    bad = cluster.job_file("job = Job(map=lambda n: [(n, n)], reduce=lambda k, v: 1 / 0)", "bad.py")
+    failed = cluster.grid.submit(bad, range(4))
+    until(lambda: cluster.status(failed.id).state == "failed")
+    small = {f"small/{number}": b"%d" % number for number in range(50)}
+    cluster.grid.fs.pipe(small)
+    token = cluster.api.call("POST", "/scraper", Scraper).token
+    cluster.bitdew("backup", place)
+    cluster.home = cluster.folder / "drill"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BITDEW_HOME", str(cluster.home))
+        assert "127.0.0.1:0" in cluster.bitdew("restore", place, "--drill").errors
+        (burst := cluster.folder / "burst.toml").write_text(BURST)
+        serve = "serve", "--listen", "127.0.0.1:0", "--slots", 0, "--burst", burst
+        assert "real master's nodes" in cluster.bitdew(*serve, check=False).errors
+        cluster.serve()
+        assert "--drill" in one_line(cluster.bitdew("backup", place, check=False))
+
+        assert cluster.api.call("GET", "/scraper", Scraper).token == token
+        assert cluster.status(counted.id).retained.term == "fetched"
+        assert {name: cluster.grid.fs.cat_file(name) for name in small} == small
+        assert "ZeroDivisionError" in cluster.bitdew("debug", failed.id, check=False).errors
+        (source / "d").write_text("d\n")
+        again = cluster.grid.submit(words, source, reuse=True, chunk_records=1)
+        assert dict(again.result()) == dict.fromkeys("abcd", 1)
+    assert master.process.poll() is None
+
+
+def test_full_disks_old_rot_and_a_stop_amid_routine_writes(cluster, place, monkeypatch):
+    master = cluster.serve("--retain", "1s", slots=0)  # so that it sweeps often
+    for size in 70_000, 80_000, 90_000:
+        put(cluster, "passing", SECRET[:1] * size)
+        cluster.bitdew("backup", place)
+        cluster.grid.rm("passing")
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "admit", full_disk)
+        home = cluster.folder / "small"
+        complaint = one_line(cluster.bitdew("restore", place, "--drill", home=home, check=False))
+        assert f"{home}: No space left" in complaint
+        patch.setattr(type(Place(str(place))._fs), "pipe_file", full_disk)
+        assert "No space" in one_line(cluster.bitdew("backup", place, "--keep", 2, check=False))
+    assert [each["number"] for each in cluster.json("backups", place)] == [2, 3]
+
+    (old,) = (path for path in place.glob("data/*/*") if path.stat().st_size // 1000 == 80)
+    old.write_bytes(bytes(old.stat().st_size))
+    verified = cluster.bitdew("backup", place, "--verify", check=False)
+    assert (verified.returncode, verified.errors[-17:]) == (1, "no longer has: 2\n")
+
+    def stops_after(event):
+        cluster.api.call("POST", f"/snapshots/{'0' * 16}", Snapshot, [])
+        event()
+        return cluster.api.call("POST", f"/snapshots/{'0' * 16}/stop", bool)
+
+    def sweep_and_health_check():
+        with closing(sqlite3.connect(cluster.home / "catalog.db")) as db:
+            age = db.execute(query := "SELECT value FROM facts WHERE name = 'age'").fetchall()
+            until(lambda: db.execute(query).fetchall() != age)
+        cluster.api.read("/health")
+
+    assert not stops_after(lambda: cluster.invite("ada"))
+    assert not stops_after(lambda: cluster.api.call("POST", "/scraper", Scraper))
+    assert not stops_after(lambda: cluster.grid.fs.touch("late"))
+    until(lambda: stops_after(sweep_and_health_check))
+    assert master.process.wait() == 0
 
 
 def test_a_backup_outlasts_removals_and_a_running_job_goes_on_after_it(cluster, place):

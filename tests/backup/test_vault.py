@@ -1,6 +1,7 @@
 """The format of a backup, in a folder."""
 
 import codecs
+import shutil
 from io import BytesIO
 from itertools import count
 from random import Random
@@ -40,12 +41,12 @@ def save(vault, *contents, missing=0):
     for chunk, content in zip(chunks, contents, strict=True):
         if not vault.has(chunk):
             vault.write(chunk.id, BytesIO(content))
-    inventory = vault.write_pieces(BytesIO(msgpack.encode(chunks)), vault.has)
+    inventory = vault.write_pieces(BytesIO(msgpack.encode(chunks)))
     return vault.commit(Record(0, Address("h", 1), [], b"", [], inventory, 0, 0, missing))
 
 
 def load(vault, number=None):
-    chunks = vault.inventory(restoring.choose(vault, number)[1])
+    chunks = vault.inventory(restoring.choose(vault, number, skip_damaged=False)[1])
     return [b"".join(vault.read(chunk)) for chunk in chunks]
 
 
@@ -129,6 +130,54 @@ def test_an_incomplete_backup_neither_passes_for_nor_displaces_a_complete_one(tm
     assert (load(vault, 1), load(vault, 4)) == ([b"whole"], [b"part"])
 
 
+def states(vault):
+    vault.survey()
+    return [vault.state(record) for record in vault.records().values()]
+
+
+def test_a_backup_that_has_lost_objects_is_not_complete_and_displaces_none(tmp_path):
+    save(vault := opened(tmp_path), b"old")
+    for content in b"l" * 70, b"m" * 80:
+        save(vault, b"salvage", content)
+        sealed = len(content) + sealing.OVERHEAD
+        next(path for path in files(tmp_path) if path.stat().st_size == sealed).unlink()
+    assert states(vault) == ["complete", "damaged", "damaged"]
+    with pytest.raises(Damaged, match=r"cut off: --skip-damaged .*--backup 1 takes"):
+        load(vault)
+    vault.prune(1)
+    assert (vault.numbers(), load(vault, 1)) == ([1, 3], [b"old"])
+    salvage = vault.inventory(restoring.choose(vault, None, skip_damaged=True)[1])[0]
+    assert b"".join(vault.read(salvage)) == b"salvage"
+
+
+def test_a_scrub_finds_rot_in_any_backup_and_a_prune_is_not_stopped_by_it(tmp_path):
+    save(vault := opened(tmp_path), b"old")
+    rotten = files(tmp_path / "data")
+    save(vault, b"new")
+    for path in rotten:
+        path.write_bytes(bytes(path.stat().st_size))
+    assert vault.scrub(2) == len(rotten)
+    assert states(vault) == ["damaged", "complete"]
+    assert vault.prune(2) == 0
+    save(vault, b"old")
+    assert states(vault) == ["complete"] * 3
+    assert vault.scrub(2) == 0
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_disk_that_was_unmounted_or_swapped_is_left_alone(tmp_path, swapped):
+    save(vault := opened(disk := tmp_path / "disk"), b"ours")
+    record = vault.newest()
+    shutil.rmtree(disk)
+    if swapped:
+        save(opened(disk), b"under another key")
+    before = files(tmp_path)
+    for step in vault.survey, lambda: vault.commit(record), lambda: vault.prune(1):
+        with pytest.raises(BitdewError, match="right disk"):
+            step()
+    assert files(tmp_path) == before
+
+
 def test_a_place_serves_one_grid_and_nothing_else(tmp_path):
     def meanwhile(new):
         opened(tmp_path / "raced", OTHER)
@@ -141,6 +190,9 @@ def test_a_place_serves_one_grid_and_nothing_else(tmp_path):
         opened(tmp_path / "raced", GRID)
     with pytest.raises(BitdewError, match="is not empty"):
         opened(tmp_path)
+    (tmp_path / "backups").mkdir()
+    with pytest.raises(BitdewError, match="holds no backup"):
+        opened(tmp_path, None)
     (tmp_path / "disk" / "lost+found").mkdir(parents=True)
     assert save(opened(f"FILE://{tmp_path}/disk/")) == 1
     assert opened(tmp_path / "disk").numbers() == [1]
@@ -151,6 +203,9 @@ def test_a_place_serves_one_grid_and_nothing_else(tmp_path):
     [
         ("", "name a folder"),
         ("https://example.org/x", "not to https://"),
+        ("me@nas:/backups", "folder on this machine"),
+        ("s3:bucket/grid", "folder on this machine"),
+        ("S3//bucket/grid", "folder on this machine"),
         ("s3://", "BUCKET/PREFIX"),
         ("s3://key:hunter2@bucket/x", "from the environment"),
         ("az://container/x?sig=hunter2", "from the environment"),

@@ -93,13 +93,12 @@ class Caller(Framed):
 
     def _perform(self, job: ExecutorJob, perform: calls.Perform) -> None:
         split = perform.split
+        if job.open_tasks >= limits.OPEN_BATCHES or len(msgpack.encode(split)) > limits.SPEC_BYTES:
+            # Final, or the executor would send the same again for ever.
+            self.drop("an executor's batches are too many or too large", final=True)
+            return
         try:
-            if (
-                job.open_tasks >= limits.OPEN_BATCHES
-                or len(msgpack.encode(split)) > limits.SPEC_BYTES
-            ):
-                raise ValueError("an executor's batches are too many or too large")
             self._hub.check_uploaded(split.chunks, job.record.submitter)
-            job.add(perform.number, split)
+            job.add(perform.number, split, divisible=perform.divisible)
         except (BitdewError, ValueError) as error:
             raise ProtocolError(str(error)) from None

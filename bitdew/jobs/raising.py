@@ -41,9 +41,13 @@ def describe(error: BaseException, home: Path) -> Raised:
     return (
         [(cls.__module__, cls.__qualname__) for cls in type(error).__mro__],
         tuple(map(steady, arguments)),
-        {name: steady(value) for name, value in vars(error).items() if not name.startswith("__")},
+        {name: steady(value) for name, value in vars(error).items() if _travels(name)},
         steady("".join(traceback.format_list(own[-_FRAMES:]))),
     )
+
+
+def _travels(attribute: str) -> bool:
+    return attribute == "__notes__" or not attribute.startswith("__")
 
 
 def _has_no_folder(name: str) -> bool:
@@ -62,14 +66,15 @@ def rebuild(raised: Any) -> Exception:
     known |= {(cls.__module__, cls.__qualname__): cls for cls in classes}
     error: Exception = BitdewError(f"the call ended with {printable(name + repr(arguments))}")
     for entry in lineage:
-        with suppress(KeyError, TypeError, ValueError):
+        with suppress(Exception):
             cls = known[entry]
             base: Any = next(each for each in cls.__mro__ if each.__module__ == "builtins")
             base.__init__(made := base.__new__(cls, *arguments), *arguments)
-            vars(made).update((k, v) for k, v in state.items() if not str(k).startswith("__"))
+            vars(made).update((k, v) for k, v in state.items() if _travels(str(k)))
             error = made
             break
-    error.__cause__ = RemoteTraceback(printable(f"{name}, on its host:\n{frames.rstrip()}"))
+    cause = RemoteTraceback(printable(f"{name}, on its host:\n{frames.rstrip()}"))
+    BaseException.__setattr__(error, "__cause__", cause)  # its class may be a frozen one
     return error
 
 

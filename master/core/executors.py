@@ -20,6 +20,8 @@ from master.core.tasks import Run, Task
 _KEEP_SECONDS = 2.0  # the next call may well have the same large function
 _BRIEF_SECONDS = 0.5
 _SAMPLES = 63
+_LATE_SECONDS = 1.0  # after this, a batch may be holding up quick calls behind a slow one
+_LOOK_SECONDS = 0.25
 
 
 class _CallLedger(Ledger):
@@ -45,10 +47,11 @@ class _CallLedger(Ledger):
         self._undelivered.discard(task)
         self._lost.discard(task)
         self._certified_children.pop(self._tree.group_fed_by(task.id), None)
-        if task.last_winner:
-            self._producers[task.output.id].pop(task, None)
-            if not self._producers[task.output.id]:
-                del self._producers[task.output.id]
+        if task.winner:
+            del self._producers[task.output.id][task]
+
+    def forget_output(self, data_id: str) -> None:
+        self._producers.pop(data_id, None)
 
 
 class _CallPace(Pace):
@@ -75,6 +78,9 @@ class ExecutorJob(RunningJob):
         self.ledger.splits = {}
         self.laggers.pace = _CallPace()
         self._next_number = 0
+        self._next_look = now
+        self._divisible: set[Task] = set()
+        self._proven_liars: set[str] = set()
         self._decided: dict[Task, Outcome | None] = {}  # with its failure, if it has no output
         self._data: dict[int, list[DataChunk]] = {}
         self._uses = Counter(chunk.id for chunk in self.given)
@@ -87,7 +93,7 @@ class ExecutorJob(RunningJob):
     def open_tasks(self) -> int:
         return len(self._data)
 
-    def add(self, number: int, split: Split) -> None:
+    def add(self, number: int, split: Split, *, divisible: bool) -> None:
         if number < self._next_number:
             raise ValueError("a task's number must be higher than the last")
         self._next_number, self._data[number], self.ledger.splits[number] = number + 1, [], split
@@ -96,7 +102,9 @@ class ExecutorJob(RunningJob):
             self._use(number, split.chunks)
             for key in self.spec.id, self._readable:
                 self._around.placement.add(key, split.chunks)
-        self.ledger.review(self.ledger.task(TaskId(MAP_STAGE, 0, number)))
+        self.ledger.review(task := self.ledger.task(TaskId(MAP_STAGE, 0, number)))
+        if divisible:
+            self._divisible.add(task)
         if self.running >= self.crew.slots:  # a backup of a long call must not hold up new ones
             self.cancel(
                 [run for run in self.laggers.runs if run.backup and run.task.runs[0] is not run][:1]
@@ -115,6 +123,16 @@ class ExecutorJob(RunningJob):
 
     def certified(self, task: Task, *, newly: bool) -> None:
         self._decided[task] = None
+        if task.overruled:
+            self._spare_the_unproven(task)
+
+    def _spare_the_unproven(self, task: Task) -> None:
+        """A call may ask about its host. That hosts agree on others says nothing of this one."""
+        assert task.winner
+        if len({v.owner for v in task.tally.supporters(task.winner, self.record.quorum)}) > 1:
+            self._proven_liars.update(task.overruled)
+        spared = set(task.overruled) - self._proven_liars
+        self.record.refuted = [owner for owner in self.record.refuted if owner not in spared]
 
     def fail(self, task: Task, why: str) -> None:
         self._decided[task] = Outcome(failure=why)
@@ -124,6 +142,9 @@ class ExecutorJob(RunningJob):
     def conclude(self) -> None:
         """A result is final from here on, so those who have just lost must be out by now."""
         placement = self._around.placement
+        if self._now >= self._next_look:
+            self._next_look = self._now + _LOOK_SECONDS
+            self._give_back_the_slow()
         for task, failure in list(self._decided.items()):
             outcome = failure or task.winner
             if outcome is None:
@@ -141,6 +162,14 @@ class ExecutorJob(RunningJob):
         status.tasks, status.remaining_seconds = self.record.tasks, None
         status.waiting = status.waiting if self.ledger.tasks else None
         return status
+
+    def _give_back_the_slow(self) -> None:
+        """Never once there is a result, or a lie that meets an honest checker would go free."""
+        for run in self.laggers.runs:
+            task, age = run.task, 0.0 if run.started is None else self._now - run.started
+            late = age > _LATE_SECONDS and task in self._divisible
+            if late and all(vote.outcome.failed for vote in task.tally.votes):
+                task.seconds, self._decided[task] = age, Outcome(failure="it is slow")
 
     def _answer(self, task: Task, outcome: Outcome) -> None:
         number, inline = task.id.number, outcome.failed or outcome.size <= limits.INLINE_BYTES
@@ -162,6 +191,7 @@ class ExecutorJob(RunningJob):
         self.lanes.remove(task)
         self.ledger.remove(task)
         self._decided.pop(task, None)
+        self._divisible.discard(task)
 
     def _use(self, number: int, chunks: Iterable[DataChunk]) -> None:
         for chunk in chunks:
@@ -175,6 +205,7 @@ class ExecutorJob(RunningJob):
                 self._uses[chunk.id] -= 1
                 if not self._uses[chunk.id]:
                     del self._uses[chunk.id]
+                    self.ledger.forget_output(chunk.id)
                     unused.append(chunk)
         self.flow.let_go(unused)
         self._around.placement.remove(self._readable, unused)

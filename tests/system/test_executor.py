@@ -1,12 +1,15 @@
 """`grid.executor()`, held to what `concurrent.futures` promises."""
 
 import asyncio
+import dataclasses
 import json
 import math
 import os
+import socket
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent import futures
 from fractions import Fraction
 from functools import partial
@@ -18,7 +21,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitdew import BitdewError, Grid, JobFailed
+from bitdew.client.executor import cargo, pump
 from support import ROOT, until
+from support.cluster import command
 
 LIAR = [sys.executable, ROOT / "tests/support/lying_calls.py"]
 
@@ -80,6 +85,48 @@ def test_each_call_has_its_own_copy_of_things_as_they_were_when_submitted(execut
     assert set(executor.map(lambda _: grow(shared), range(300))) == {2}
 
 
+def test_what_a_call_assigns_does_not_reach_the_next(executor):
+    seen = 0
+
+    def enclosed(_):
+        nonlocal seen
+        return (seen := seen + 1)
+
+    notebook = {"seen": 0, "__name__": "__main__"}
+    exec("def of_a_cell(_):\n global seen\n seen += 1\n return seen", notebook)
+    for function in enclosed, notebook["of_a_cell"]:
+        assert set(executor.map(function, range(50))) == {1}
+
+
+def test_waiting_calls_share_the_memory_of_a_large_argument(executor):
+    table = np.random.default_rng(0).random(250_000)
+    tracemalloc.start()
+    try:
+        submitted = [executor.submit(lambda n, t: float(t[n]), n, table) for n in range(60)]
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert [future.result() for future in submitted] == list(table[:60])
+    assert held < 15 * table.nbytes
+
+
+def test_very_many_small_arguments(executor):
+    assert executor.submit(max, *[0.5] * 500_000, 7).result(60) == 7
+
+
+def test_an_upload_that_the_master_may_have_dropped_is_made_again(executor, monkeypatch):
+    content, job = os.urandom(100_000), executor.status().id
+    assert executor.submit(len, content).result() == len(content)
+    for stowed in list(executor._pump._cargo._stowed.values()):
+        upload, chunks = stowed.uploaded.result()
+        upload.release()
+    store = executor._grid.transport.store
+    until(lambda: not store.has(chunks[0].id))
+    monkeypatch.setattr(cargo, "_FRESH_SECONDS", 0)
+    assert executor.submit(len, content).result() == len(content)
+    assert executor.status().id == job
+
+
 def test_large_functions_arguments_and_results(executor):
     table = np.arange(3_000_000.0)
     assert list(executor.map(lambda n: float(table[n]), range(20))) == list(range(20))
@@ -112,6 +159,28 @@ def test_exceptions_keep_their_class_arguments_and_place(executor):
     assert "SystemExit(3,)" in str(executor.submit(sys.exit, 3).exception())
     outcomes = [executor.submit(lambda n: 1 / (n % 50), n) for n in range(500)]
     assert [n for n, future in enumerate(outcomes) if future.exception()] == list(range(0, 500, 50))
+
+
+def test_odd_exceptions_and_callbacks_strand_no_future(executor, tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    def frozen():
+        raise Frozen(3)
+
+    def noted():
+        (error := ValueError()).add_note("in row 3")
+        raise error
+
+    assert executor.submit(frozen).exception(60) == Frozen(3)
+    assert executor.submit(noted).exception(60).__notes__ == ["in row 3"]
+    chained = futures.Future()
+    first = executor.submit(gated(tmp_path), 2)
+    first.add_done_callback(lambda done: chained.set_result(executor.submit(abs, done.result())))
+    first.add_done_callback(sys.exit)
+    (tmp_path / "gate").touch()
+    assert chained.result(60).result(60) == 2
 
 
 def test_what_cannot_travel_fails_that_call_alone(executor):
@@ -164,6 +233,48 @@ def test_cancelling_time_outs_and_shutting_down(grid, tmp_path):
     assert submitted[0].result(0) == 0 and all(future.cancelled() for future in submitted[4:])
     assert not (tmp_path / "began-10").exists()
     until(lambda: executor.status().state == "done")
+
+
+def test_ctrl_c_does_not_wait_for_the_calls(grid):
+    with pytest.raises(KeyboardInterrupt), grid.executor() as executor:
+        submitted = [executor.submit(time.sleep, 600) for _ in range(10)]
+        raise KeyboardInterrupt
+    assert all("interrupted" in str(future.exception(0)) for future in submitted)
+    until(lambda: executor.status().state == "done")
+
+
+@pytest.mark.parametrize(("ending", "said"), [("", "100000"), ("1 / 0", "BrokenExecutor")])
+def test_a_program_ends_after_its_calls_unless_it_fails(ending, said):
+    script = (
+        "import time, bitdew\n"
+        "executor = bitdew.Grid.local(slots=1).executor()\n"
+        "executor.submit(time.sleep, 0.5)\n"
+        "future = executor.submit(len, bytes(100_000))\n"
+        "future.add_done_callback(lambda f: print(repr(f.exception() or f.result())))\n"
+    )
+    assert said in command([sys.executable, "-c", script + ending], check=False).stdout.decode()
+
+
+def test_an_executor_says_what_it_waits_for(cluster, caplog, monkeypatch):
+    cluster.serve(slots=0)
+    monkeypatch.setattr(pump, "_PATIENT_SECONDS", 0)
+    with cluster.grid as grid:
+        executor = grid.executor()
+        executor.submit(abs, 1)
+        until(lambda: "is waiting for a host to come online" in caplog.text)
+
+
+def test_a_new_connection_never_brings_other_side_files(grid, tmp_path):
+    def read_after_a_break():
+        socket.socket.shutdown(executor._pump._channel.socket, socket.SHUT_RDWR)
+        return executor.submit(lambda: Path("side").read_text()).result(60)
+
+    (side := tmp_path / "side").write_text("first")
+    with grid.executor(files=side) as executor:
+        assert read_after_a_break() == "first"
+        side.write_text("second")
+        with pytest.raises(futures.BrokenExecutor, match="have changed"):
+            read_after_a_break()
 
 
 def test_a_time_limit_for_each_call(grid):

@@ -8,6 +8,7 @@ from typing import Any
 
 from bitdew import limits
 from bitdew.client.executor.freezing import Function
+from bitdew.client.executor.interning import Pickled
 
 _BATCH_SECONDS = 0.01
 _BATCH_CALLS = 1000
@@ -20,7 +21,7 @@ _KINDS = 10_000
 class Call:
     future: Future[Any]
     function: Function
-    arguments: bytes | tuple[Any, ...]
+    arguments: Pickled | tuple[Any, ...]
     company: int = _BATCH_CALLS  # the most calls in a batch with it
     begun: bool = False
 
@@ -54,7 +55,7 @@ class Backlog:
             if call.begun or call.future.set_running_or_notify_cancel():
                 call.begun = True
                 batch.append(call)
-                size += len(call.arguments) * (1 if type(call.arguments) is bytes else 64)
+                size += len(call.arguments) * (64 if type(call.arguments) is tuple else 1)
                 if call.function is not last:
                     last = call.function
                     size += min(len(last.pickled), limits.SMALL_BYTES)

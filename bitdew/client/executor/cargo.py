@@ -1,6 +1,7 @@
 """Large functions and arguments travel as chunks. One that is used again is uploaded only once."""
 
 import pickle
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,24 +9,26 @@ from typing import Any
 
 from bitdew import limits
 from bitdew.client.executor.batching import Call
-from bitdew.client.packing import Packer
+from bitdew.client.executor.interning import Large, Pickled
 from bitdew.client.transport import Transport, Upload
 from bitdew.data.names import DataChunk
 from bitdew.jobs.spec import Piece, Split
 
 _IDLE_BYTES = 64 * limits.MIB
+_FRESH_SECONDS = 1800  # the master keeps an upload for an hour
 
 
 @dataclass
 class _Stowed:
     uploaded: Future[tuple[Upload, tuple[DataChunk, ...]]]
+    since: float
     users: int = 0
 
 
 @dataclass
 class Load:
     inline: bytes
-    large: list[bytes]
+    large: list[Large]
 
 
 class Cargo:
@@ -37,21 +40,20 @@ class Cargo:
         self._transport = transport
         self._porters = porters
         self._wake = wake
-        self._stowed: dict[bytes, _Stowed] = {}
+        self._stowed: dict[Large, _Stowed] = {}
 
-    def load(self, modules: bytes, batch: list[Call]) -> Load:
-        large: dict[bytes, int] = {}
+    def load(self, modules: Pickled, batch: list[Call]) -> Load:
+        large: dict[Large, int] = {}
 
         def part(content: Any) -> Any:
-            if type(content) is not bytes or len(content) <= limits.SMALL_BYTES:
-                return content
-            return large.setdefault(content, len(large))
+            return large.setdefault(content, len(large)) if type(content) is Large else content
 
         calls = [(part(c.function.pickled), c.function.shared, part(c.arguments)) for c in batch]
         inline = pickle.dumps((part(modules), calls))
         for content in large:
-            if not (stowed := self._stowed.pop(content, None)):
-                stowed = _Stowed(self._porters.submit(self._upload, content))
+            stowed, now = self._stowed.pop(content, None), time.monotonic()
+            if not stowed or (not stowed.users and now > stowed.since + _FRESH_SECONDS):
+                stowed = _Stowed(self._porters.submit(self._upload, content), now)
                 stowed.uploaded.add_done_callback(lambda _: self._wake())
             stowed.users += 1
             self._stowed[content] = stowed
@@ -79,12 +81,9 @@ class Cargo:
             if room < 0 and not stowed.users:
                 self._porters.submit(_release, self._stowed.pop(content))
 
-    def _upload(self, content: bytes) -> tuple[Upload, tuple[DataChunk, ...]]:
+    def _upload(self, content: Large) -> tuple[Upload, tuple[DataChunk, ...]]:
         with self._transport.uploading() as upload:
-            packer = Packer(upload.keep)
-            for start in range(0, len(content), limits.CHUNK_BYTES):
-                packer.write(content[start : start + limits.CHUNK_BYTES])
-            return upload, packer.finish().chunks
+            return upload, tuple(map(upload.keep, content.chunks()))
 
 
 def _release(stowed: _Stowed) -> None:

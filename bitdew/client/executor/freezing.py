@@ -1,5 +1,6 @@
 """Pickles a call as it is at the moment of submission, and each unchanging function only once."""
 
+import dis
 import pickle
 import sys
 import threading
@@ -11,21 +12,23 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from bitdew.client import shipping
+from bitdew.client.executor.interning import Pickled, interned
 from bitdew.jobs.codec import PLAIN_TYPES
 
 _PLAIN_BYTES = 256
+_PLAIN_ARGUMENTS = 16
 _REMEMBERED = 1024
 
 
 class Function(NamedTuple):
-    pickled: bytes
+    pickled: Pickled
     shared: bool  # it holds nothing that one call could change for the next
     kind: Hashable  # the same for functions that are likely to take equally long
 
 
 class Freezer:
     def __init__(self) -> None:
-        self.modules = b""
+        self.modules: Pickled = b""
         """The user's own modules that any call so far has needed."""
         self._sources: dict[str, bytes] = {}
         self._imported: set[str] = set()
@@ -48,18 +51,20 @@ class Freezer:
         for value in positional:
             if type(value) not in PLAIN_TYPES or value.__sizeof__() > _PLAIN_BYTES:
                 return self._pickle((positional, named))
-        return self._pickle((positional, named)) if named else positional
+        if named or len(positional) > _PLAIN_ARGUMENTS:
+            return self._pickle((positional, named))
+        return positional
 
-    def _pickle(self, thing: Any) -> bytes:
+    def _pickle(self, thing: Any) -> Pickled:
         content, imported = shipping.pickled(thing)
         if not imported <= self._imported:
             with self._lock:
                 found = shipping.own_modules(imported - self._imported, sys.path)
                 if new := found.keys() - self._sources.keys():
                     self._sources |= {name: found[name].read_bytes() for name in sorted(new)}
-                    self.modules = pickle.dumps(self._sources)
+                    self.modules = interned(pickle.dumps(self._sources))
                 self._imported |= imported
-        return content
+        return interned(content)
 
 
 def _kind(function: Any) -> Hashable:
@@ -86,7 +91,7 @@ def _gather_constant(thing: Any, members: list[Any], seen: set[int]) -> bool:
         if cls is ModuleType:
             return not cloudpickle.list_registry_pickle_by_value()
         return cls is FunctionType or (cls in PLAIN_TYPES and thing.__sizeof__() <= _PLAIN_BYTES)
-    if thing.__kwdefaults__ or thing.__dict__:
+    if thing.__kwdefaults__ or thing.__dict__ or _rebinds(thing.__code__):
         return False
     seen.add(id(thing))
     members.append(code := thing.__code__)
@@ -103,6 +108,16 @@ def _goes_by_name(function: FunctionType) -> bool:
     module = function.__module__
     found = module != "__main__" and getattr(sys.modules.get(module), function.__qualname__, None)
     return found is function and not cloudpickle.list_registry_pickle_by_value()
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _rebinds(code: CodeType) -> bool:
+    """Whether it assigns to a `global` or a `nonlocal`, which the next call would see."""
+    return any(
+        op.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        or (op.opname in ("STORE_DEREF", "DELETE_DEREF") and op.argval in code.co_freevars)
+        for op in dis.get_instructions(code)
+    ) or any(_rebinds(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 @lru_cache(maxsize=_REMEMBERED)

@@ -1,5 +1,6 @@
 """The thread that carries an executor's calls to the master and their results back."""
 
+import logging
 import selectors
 import socket
 import threading
@@ -27,13 +28,15 @@ if TYPE_CHECKING:
     from bitdew.client.grid import Grid
 
 _BATCHES_PER_SLOT = 2
-_LATE_SECONDS = 1.0  # after this, a batch may be holding up quick calls behind a slow one
+_PATIENT_SECONDS = 5.0
 _BEAT_SECONDS = 0.25
 _SILENT_BEATS = 240
 _RETRY_SECONDS = 0.5
 _PORTERS = 3
 
 Pairs = list[tuple[Any, Any]]
+
+log = logging.getLogger("bitdew")
 
 
 @dataclass(slots=True)
@@ -65,6 +68,8 @@ class Pump:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._alarm, selectors.EVENT_READ)
         self._channel: Channel | None = None
+        self._asked = 0.0
+        self._waiting: str | None = None
         self._connect()
         self.thread = threading.Thread(target=self._run, name="bitdew-executor", daemon=True)
         self.thread.start()
@@ -117,7 +122,7 @@ class Pump:
             self._disconnect()
             for call in [*self._backlog.all(), *self.arrivals]:
                 if call.begun or call.future.set_running_or_notify_cancel():
-                    call.future.set_exception(BrokenExecutor(self.broken))
+                    _deliver(call.future.set_exception, BrokenExecutor(self.broken))
             self._porters.shutdown(wait=not self.broken)
             for resource in self._selector, self._alarm, self._bell:
                 resource.close()
@@ -166,11 +171,17 @@ class Pump:
         if self._silent_beats > _SILENT_BEATS:
             raise TimeoutError
         channel.send(Heartbeat())
-        for number, flight in list(self._flights.items()):
-            if len(flight.batch) > 1 and not flight.fetching and now > flight.sent + _LATE_SECONDS:
-                channel.send(calls.Withdraw(number))
-                self._backlog.timed(self._retire(number), now - flight.sent)
-                self._backlog.put_back(flight.batch, apart=True)
+        oldest = next(iter(self._flights.values()), None)
+        if oldest and now > max(oldest.sent, self._asked) + _PATIENT_SECONDS:
+            self._asked = now
+            self._porters.submit(self._explain_delay)
+
+    def _explain_delay(self) -> None:
+        """A future cannot say that no host will take its call."""
+        waiting = self._grid.job(self.job).status().waiting
+        if waiting and waiting != self._waiting:
+            log.warning("the executor's job %s is %s", self.job, printable(waiting))
+        self._waiting = waiting
 
     def _dispatch(self, channel: Channel, now: float) -> None:
         window = _BATCHES_PER_SLOT * max(self._slots, 1)
@@ -181,17 +192,17 @@ class Pump:
             if split := self._cargo.split(flight.load):
                 self._loading.remove(flight)
                 flight.sent, self._flights[number := next(self._numbers)] = now, flight
-                channel.send(calls.Perform(number, split))
+                channel.send(calls.Perform(number, split, len(flight.batch) > 1))
 
     def _handle(self, channel: Channel, message: Any) -> None:
         match message:
             case calls.Settled(number, outcome, seconds, content) if number in self._flights:
                 flight = self._flights[number]
+                if seconds:
+                    self._backlog.timed(flight.batch, seconds)
                 if outcome.failed:
                     self._fail(self._retire(number), outcome.failure)
-                    return
-                self._backlog.timed(flight.batch, seconds)
-                if content is None:
+                elif content is None:
                     chunk = DataChunk(outcome.output, outcome.size)
                     flight.fetching = self._porters.submit(self._fetch, chunk)
                     flight.fetching.add_done_callback(lambda _: self.wake())
@@ -205,10 +216,10 @@ class Pump:
                 raise ConnectionResetError
 
     def _fail(self, batch: list[Call], why: str) -> None:
-        if len(batch) > 1:  # until the guilty call stands alone
+        if len(batch) > 1:  # until the guilty or slow call stands alone
             self._backlog.put_back(batch, apart=True)
         else:
-            batch[0].future.set_exception(JobFailed(why))
+            _deliver(batch[0].future.set_exception, JobFailed(why))
 
     def _fetch(self, chunk: DataChunk) -> Pairs:
         with self._grid.transport.opened(chunk) as span, open(span.path, "rb") as file:  # noqa: PTH123
@@ -240,10 +251,18 @@ def _resolve(batch: list[Call], read: Callable[[], Pairs]) -> None:
             raise BitdewError("malformed data (the results do not match the calls)")
     except Exception as error:  # such as that an array came, and NumPy is missing here
         for call in batch:
-            call.future.set_exception(error)
+            _deliver(call.future.set_exception, error)
         return
     for call, (raised, value) in zip(batch, pairs, strict=True):
         if raised:
-            call.future.set_exception(raising.rebuild(value))
+            _deliver(call.future.set_exception, raising.rebuild(value))
         else:
-            call.future.set_result(value)
+            _deliver(call.future.set_result, value)
+
+
+def _deliver(setter: Callable[[Any], None], value: Any) -> None:
+    """A callback that exits, or a future that its user has set, must not strand the others."""
+    try:
+        setter(value)
+    except BaseException:
+        log.exception("a future could not be resolved cleanly")

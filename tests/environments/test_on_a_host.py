@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from unittest import mock
 
 import pytest
 import pytest_twisted
@@ -215,7 +216,8 @@ async def test_many_side_files_cost_a_later_task_nothing(hosts, tmp_path, monkey
     host, job = hosts.add(60), hosts.job("assert open('side42').read() == '42'")
     job = replace(job, code=replace(job.code, side_files=split))
     await host.run(job)
-    looked, path_of = set(), host.store.path
-    monkeypatch.setattr(host.store, "path", lambda name: looked.add(name) or path_of(name))
+    spies = [mock.Mock(wraps=host.store.locate), mock.Mock(wraps=host.store.has_intact)]
+    host.store.locate, host.store.has_intact = spies
     assert host.keys(await host.run(job)) == "abcde"
+    looked = {call.args[0] for spy in spies for call in spy.call_args_list}
     assert looked and looked.isdisjoint(chunk.id for chunk in split.chunks)

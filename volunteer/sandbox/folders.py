@@ -1,3 +1,0 @@
-from bitdew.folders import Unruly
-
-__all__ = ["Unruly"]

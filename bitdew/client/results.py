@@ -73,11 +73,13 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result of job {self.status.id} ({self.status.name})>"
 
-    def write(self, file: BinaryIO, format: str = "jsonl") -> None:
+    def write(self, file: BinaryIO, format: str = "jsonl", *, final: bool = True) -> None:
+        """A copy that is not `final` has yet to reach the user, and does not count as fetched."""
         for chunk in self._output.chunks:
             file.writelines(starmap(_formatter(format), self._blocks(chunk)))
         file.flush()
-        self._note_fetched()
+        if final:
+            self._note_fetched()
 
     def save(self, folder: str | os.PathLike[str], format: str = "jsonl") -> None:
         """Write part files into a new folder, here or in the grid, and then `_SUCCESS`."""

@@ -78,8 +78,6 @@ class Jobs:
         if record.goal:
             hub.act()
             hub.renting.turn()  # so that the answer says what is known of the goal
-        for job in submission.after:
-            hub.retention.fetched(job)
         hub.poke()
         log.info("job {id} ({name}) from {who}", id=spec.id, name=spec.name, who=submitter)
         return self.status(spec.id) or record

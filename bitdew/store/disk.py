@@ -17,6 +17,8 @@ _TRUST_SECONDS = 600
 _REMEMBERED_CHECKS = 100_000
 _PARTIAL_SECONDS = 3600
 _RECOUNT_SECONDS = 60
+_FEW_FILES = 4
+_SYNCING_THREADS = 32
 
 
 class Store:
@@ -166,15 +168,14 @@ class Store:
         """Make data survive a power cut."""
         paths = {path for data_id in data_ids if (path := self.path(data_id)).exists()}
         folders = {self.root, *(path.parent for path in paths)} if os.name == "posix" else set()
-        for path in (*paths, *folders):
-            try:
-                descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-            except FileNotFoundError:
-                continue
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        if len(paths) <= _FEW_FILES:
+            for path in (*paths, *folders):
+                _sync(path)
+        else:  # the file system serves all who are waiting with one flush
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(_SYNCING_THREADS) as threads:
+                list(threads.map(_sync, (*paths, *folders)))
 
     def path(self, data_id: str) -> Path:
         return Path(self._file(data_id))
@@ -221,3 +222,12 @@ class Store:
             self._slice_spans[data_id] = items.split_slice(Path(target))[1]
         else:
             self._note_checked(data_id, status.st_mtime_ns)
+
+
+def _sync(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

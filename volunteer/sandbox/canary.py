@@ -15,7 +15,7 @@ _SECONDS = 120
 _PASSED = "confined"
 _PROBE = f"""
 import os, socket, sys
-import bitdew.jobs.worker
+import bitdew, blake3, msgspec
 secret, given, port, agent = sys.argv[1:]
 
 def signal_agent():

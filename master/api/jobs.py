@@ -61,8 +61,13 @@ class JobCalls:
 
     @route("GET", "/jobs/*/logs", Role.SUBMITTER)
     def logs(self, call: Call, job: str) -> list[LogEntry]:
-        self.status(call, job)
-        return self._hub.journal.logs(job)
+        """As in the timeline, a submitter learns who ran what, and how often, only afterwards."""
+        running = self.status(call, job).state is JobState.RUNNING
+        entries = self._hub.journal.logs(job)
+        if running and call.account != OPERATOR:
+            printed = dict.fromkeys((entry.task, entry.text) for entry in entries)
+            return [LogEntry(task, "", text) for task, text in printed]
+        return entries
 
     @route("POST", "/jobs/*/cancel", Role.SUBMITTER)
     def cancel(self, call: Call, job: str) -> JobStatus:

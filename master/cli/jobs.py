@@ -79,8 +79,9 @@ def logs(job: str) -> None:
     """Print what a job's tasks printed, and why it failed."""
     handle = _handle(job)
     for entry in showing.distinct(handle.logs()):
+        source = f"{entry.task} on {entry.host}" if entry.host else entry.task
         for line in entry.text.splitlines():
-            click.echo(f"[{entry.task} on {entry.host}] {line}")
+            click.echo(f"[{source}] {line}")
     if error := handle.status().error:
         click.echo(error)
 

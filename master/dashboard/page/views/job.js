@@ -71,7 +71,7 @@ function logs(id) {
     if (!element.open) return;
     const entries = await get(`/jobs/${id}/logs`);
     const entry = ({ task, host, text }) =>
-      h("div", {}, small(`${task} on ${host}`), h("pre", {}, text));
+      h("div", {}, small(host ? `${task} on ${host}` : task), h("pre", {}, text));
     update(
       body,
       entries.length > LOGS_SHOWN &&

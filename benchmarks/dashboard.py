@@ -1,6 +1,6 @@
 """How the dashboard bears a large grid, and what an open page costs a job. Needs Chromium.
 
-python benchmarks/dashboard.py scale | cost
+python benchmarks/dashboard.py scale | cost | data
 """
 
 import argparse
@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
+import fsspec
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -60,9 +61,9 @@ def views(job):
     return {"jobs": "jobs", "hosts": "hosts", "job": f"job/{job}"}
 
 
-def loads(browser, board, job, when, options):
+def loads(browser, board, views, when, options):
     """From an empty cache to a drawn view, and then the longest frame under a user's hand."""
-    for name, view in views(job).items():
+    for name, view in views.items():
         with watched_page(browser, f"{board.origin}/icon.svg") as page:
             page.evaluate("token => localStorage.setItem('token', token)", board.token)
             page.add_init_script(LOADED)
@@ -113,11 +114,11 @@ def scale(cluster, browser, options):
         with watched_page(browser, board.url) as page:
             page.goto(f"{board.origin}/icon.svg")
             reaches(0.1)
-            loads(browser, board, job, "running", options)
+            loads(browser, board, views(job), "running", options)
             shares(cluster, page, board, job, options.seconds)
         reaches(1)
         until(lambda: cluster.status(job).state == "done", 300)
-        loads(browser, board, job, "ended", options)
+        loads(browser, board, views(job), "ended", options)
     print("the master's CPU seconds:", {key: round(s, 2) for key, s in spent(cluster).items()})
 
 
@@ -142,11 +143,26 @@ def cost(cluster, browser, options):
     print(f"the viewer took {median(viewer):.1%} of the machine")
 
 
+def data(cluster, browser, options):
+    """A root with very many files in it, and many names with attributes of their own."""
+    cluster.serve(slots=0)
+    os.environ["BITDEW_HOME"] = str(cluster.home)
+    fsspec.filesystem("bitdew").pipe({f"file-{n}": b"%100d" % n for n in range(options.files)})
+    grid, source = cluster.grid, cluster.folder / "source"
+    for number in range(options.names):
+        source.write_text(str(number))
+        grid.put(source, f"name-{number}")
+    with dashboard(cluster.home) as board:
+        loads(browser, board, {"data": "data"}, "stored", options)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=["scale", "cost"])
+    parser.add_argument("trial", choices=["scale", "cost", "data"])
     parser.add_argument("--hosts", type=int, default=10_000)
     parser.add_argument("--tasks", type=int, default=100_000)
+    parser.add_argument("--files", type=int, default=100_000)
+    parser.add_argument("--names", type=int, default=1000)
     parser.add_argument("--task-seconds", type=float, default=5)
     parser.add_argument("--seconds", type=float, default=20, help="of each observation")
     parser.add_argument("--rounds", type=int, default=3)
@@ -162,7 +178,7 @@ def main():
     ):
         cluster = Cluster(Path(folder))
         try:
-            {"scale": scale, "cost": cost}[options.trial](cluster, browser, options)
+            {"scale": scale, "cost": cost, "data": data}[options.trial](cluster, browser, options)
         finally:
             cluster.master.kill()
         assert "Traceback" not in cluster.master.said(), cluster.master.said()

@@ -25,7 +25,7 @@ _ORDERS = {
     field: {value: place for place, value in enumerate(kind)}
     for field, kind in (("doing", Doing), ("standing", Standing))
 }
-_OWN_JOBS = "FROM jobs WHERE ? IN (submitter, 'operator')"
+_OWN_JOBS = f"FROM jobs WHERE ? IN (submitter, '{OPERATOR}')"
 
 T = TypeVar("T")
 Row = TypeVar("Row", HostRow, OwnerRow)

@@ -32,7 +32,7 @@ class Calls:
         self._grid = Grid()
         self._grid.api.call("GET", "/overview", dict)  # a bad login is reported at once
         self._drafts = Drafts(folder)
-        self.downloads = Downloads(folder)
+        self.downloads = Downloads(folder, self._grid)
 
     def answer(self, method: str, target: str, body: Iterator[bytes]) -> object:
         try:
@@ -48,13 +48,13 @@ class Calls:
         if _FORWARDED.fullmatch(f"{method} {target}"):
             return grid.api.call(method, target, object)
         match method, *map(unquote, target.split("/")[1:]):
-            case "GET", "names":
-                return grid.ls()
+            case "GET", "names":  # not `ls`, which would list each of a million files in the root
+                return {"root": grid.stat("/"), "named": grid.api.call("GET", "/names", object)}
             case "POST", "invites":
                 invited = grid.api.call("POST", "/invites", Invited, _read(body, InviteRequest))
                 return str(Invite(invited.address, grid.transport.pin, invited.secret))
             case "POST", "downloads":
-                return self.downloads.prepare(grid, _read(body, Wish))
+                return self.downloads.prepare(_read(body, Wish))
             case "POST", "drafts":
                 return drafts.begin()
             case "PUT", "drafts", draft, name:

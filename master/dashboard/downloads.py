@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,38 +25,50 @@ class Download(NamedTuple):
     path: Path
     name: str
     expires: float
+    output_of: str | None
 
 
 class Downloads:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, grid: Grid) -> None:
         self._folder = folder
+        self._grid = grid
         self._ready: dict[str, Download] = {}
 
-    def prepare(self, grid: Grid, wish: Wish) -> str:
+    def prepare(self, wish: Wish) -> str:
         """The whole file is made first, so that the page can say what went wrong."""
-        handle = grid.job(wish.job)
+        handle, output_of = self._grid.job(wish.job), None
         status, path = handle.status(), self._folder / secrets.token_hex(8)
         if wish.what != "report" and status.state != "done":
             raise BitdewError(f"job {status.id} has no output: it is {status.state}")
         try:
             if wish.what == "report":
-                path.write_bytes(report.render(report.fetch(grid.api, status.id)))
+                path.write_bytes(report.render(report.fetch(self._grid.api, status.id)))
             elif wish.what == "certificate":
                 handle.result().save_certificate(path)
             else:
                 with path.open("wb") as file:
-                    handle.result().write(file, wish.what)
+                    handle.result().write(file, wish.what, final=False)
+                output_of = status.id
         except BaseException:
             path.unlink(missing_ok=True)
             raise
         ticket, suffix = secrets.token_urlsafe(24), wish.what.replace("report", "html")
         expires = time.monotonic() + _TICKET_SECONDS
-        self._ready[ticket] = Download(path, f"{status.id}.{suffix}", expires)
+        self._ready[ticket] = Download(path, f"{status.id}.{suffix}", expires, output_of)
         return ticket
 
-    def redeem(self, ticket: str) -> Download | None:
-        """Once. The caller removes the file."""
-        return self._ready.pop(ticket, None)
+    @contextmanager
+    def redeem(self, ticket: str) -> Iterator[Download]:
+        """Once. An output counts as fetched only if the block gets to its end."""
+        if not (download := self._ready.pop(ticket, None)):
+            raise BitdewError("this link has been used, or is too old")
+        try:
+            yield download
+        finally:
+            download.path.unlink()
+        if download.output_of:
+            with suppress(BitdewError):  # the master then keeps it
+                self._grid.api.send("POST", f"/jobs/{download.output_of}/fetched")
 
     def expire(self) -> None:
         for ticket, download in list(self._ready.items()):

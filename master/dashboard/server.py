@@ -113,17 +113,15 @@ class _Handler(BaseHTTPRequestHandler):
             yield piece
 
     def _download(self, ticket: str) -> None:
-        download = self.server.calls.downloads.redeem(ticket)
-        if download is None:
-            self._refuse(404, "this link has been used, or is too old")
-            return
-        saved_as = {"Content-Disposition": f'attachment; filename="{download.name}"'}
         try:
-            self._begin(200, "application/octet-stream", download.path.stat().st_size, saved_as)
-            with download.path.open("rb") as file:
-                shutil.copyfileobj(file, self.wfile)
-        finally:
-            download.path.unlink()
+            with self.server.calls.downloads.redeem(ticket) as download:
+                size = download.path.stat().st_size
+                saved_as = {"Content-Disposition": f'attachment; filename="{download.name}"'}
+                self._begin(200, "application/octet-stream", size, saved_as)
+                with download.path.open("rb") as file:
+                    shutil.copyfileobj(file, self.wfile)
+        except BitdewError as error:
+            self._refuse(404, str(error))
 
     def _refuse(self, code: int, reason: str) -> None:
         self._send(code, "application/json", msgspec.json.encode(Problem(reason)))

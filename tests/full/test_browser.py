@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 
+import fsspec
 import pytest
 
 from support import ROOT, until
@@ -137,6 +138,8 @@ def test_strangers_words_stay_text_in_every_view(cluster, browser):
             assert not page.locator("main img").count()
             page.get_by_role("link", name=view).click()
             shows(page, "main", text)
+        page.get_by_role("link", name="Jobs").click()
+        shows(page, "table", f"ValueError: {MARKUP}")
     with watched_page(browser, report.as_uri(), offline=True) as page:
         shows(page, "h1", job.name)
         assert "<img src=x onerror=alert(1)>" in first_run(page)
@@ -149,14 +152,16 @@ def test_an_executor_and_stored_data_and_a_deadline_are_shown(cluster, browser):
     config.write_text(f"budget = 5\n[sites.lab]\n{site}\nidle_seconds = 0")
     cluster.serve("--burst", config)
     holder = cluster.volunteer("holder")
-    cluster.grid.put(config, "kept", replica=1)
+    cluster.grid.put(config, "deep/kept", replica=1)
+    fsspec.filesystem("bitdew", skip_instance_cache=True).pipe({"a": b"12", "deep/b": b"345"})
     with dashboard(cluster.home) as board, watched_page(browser, board.url) as page:
         with cluster.grid.executor() as executor:
             assert executor.submit(pow, 2, 10).result() == 1024
             page.locator("td a").click()
             page.get_by_text("An executor's calls are not recorded").wait_for()
         page.get_by_role("link", name="Data").click()
-        shows(page, "table", "healthy")
+        page.locator("tr", has_text="Everything else").get_by_text("5 B").wait_for()
+        page.locator("tr", has_text="deep/kept").get_by_text("healthy").wait_for()
         holder.kill()
         shows(page, "table", "short")
         shows(page, "table", "0 of 1")

@@ -9,9 +9,11 @@ from pathlib import Path
 from urllib.parse import quote
 from urllib.request import url2pathname
 
+import fsspec
 import psutil
 import pytest
 
+from bitdew import Grid
 from support import EXAMPLES, until
 from support.cluster import Cluster, one_line
 from support.dashboard import MARKUP, dashboard
@@ -22,6 +24,7 @@ import os, time
 from bitdew import Job, task
 
 def wait(number):
+    print("at", number)
     while number == 3 and not os.path.exists(task.params["gate"]):
         time.sleep(0.02)
     yield number, 1
@@ -132,11 +135,22 @@ def test_a_job_is_submitted_with_its_files_and_its_result_fetched_once(board):
     job = submit(board, files, inputs=list(inputs), files=["helper.py"])
     assert ended(board, job)["notes"][0].endswith("computed on a trusted slot")
     link = "/download/" + board.call("POST", "/downloads", {"job": job, "what": "tsv"})
+    assert timeline(board, job)["status"]["retained"]["term"] == "unfetched"
     saved = board.request("GET", link, headers={"Authorization": None})
+    until(lambda: timeline(board, job)["status"]["retained"]["term"] == "fetched")
     assert sorted(saved.text.splitlines()) == ["be\t2", "not\t1", "or\t1", "to\t2"]
     assert saved.headers["Content-Disposition"] == f'attachment; filename="{job}.tsv"'
     assert board.request("GET", link).status_code == 404
     assert "not one of" in board.refusal("POST", "/downloads", {"job": job, "what": "xml"})
+
+
+def test_data_is_listed_by_collection_and_not_by_file(shared, board, monkeypatch):
+    monkeypatch.setenv("BITDEW_HOME", str(shared.home))
+    fsspec.filesystem("bitdew", skip_instance_cache=True).pipe({f"f{n}": b"x" for n in range(30)})
+    Grid().put(EXAMPLES / "wordcount.py", "code/words")
+    found = board.call("GET", "/names")
+    assert [each["name"] for each in found["named"]] == ["code/words"]
+    assert (found["root"]["files"], found["root"]["size"]) == (31, 30 + len(WORDCOUNT))
 
 
 def test_a_bad_submission_is_told_its_cause(board):
@@ -173,8 +187,13 @@ def test_a_submitter_sees_their_own_jobs_and_who_ran_what_only_afterwards(shared
         assert "only the operator" in sam.refusal("POST", "/invites", {"owner": "x"})
         assert runs(timeline(sam, job)) == [("withheld", "returned", None)] * 3
         assert ("first", "running", [0, 0, 3]) in runs(timeline(board, job))
+        hosts = {e["host"] for e in board.call("GET", f"/jobs/{job}/logs")}
+        assert hosts == {"master-slots"}
+        printed = shared.bitdew("logs", job, home=tmp_path / "sam").stdout.decode()
+        assert sorted(printed.splitlines()) == [f"[map {n}] at {n}" for n in range(3)]
         assert sam.call("POST", f"/jobs/{job}/cancel")
         assert runs(ended(sam, job))[-1] == ("first", "cancelled", [0, 0, 3])
+        assert {e["host"] for e in sam.call("GET", f"/jobs/{job}/logs")} == hosts
 
 
 def test_hosts_are_searched_sorted_and_paged_and_say_why_they_are_away(shared, board):

@@ -7,12 +7,13 @@ import { badge, clipped, code, empty, heading, small, tile, tiles } from "../par
 import { listing, pageOf } from "../tables.js";
 
 const EVERY_HOST = -1;
+const ROOT = "/";
 
 const COLUMNS = [
   {
     title: "Name",
     cell: (d) => [
-      clipped(d.name),
+      d.name === ROOT ? h("i", {}, "Everything else") : clipped(d.name),
       small(`${plural(d.files, "file")}, ${plural(d.chunks, "chunk")}`),
     ],
   },
@@ -38,6 +39,7 @@ function replicas({ replicas: live, attributes: { replica } }) {
 }
 
 function holders(d) {
+  if (!d.chunks) return h("span.muted", {}, "–");
   const hosts = Object.keys(d.hosts).length;
   const master = d.at_master > 0 && (atMaster(d) ? "the master" : "the master (part)");
   return [hosts > 0 && plural(hosts, "host"), master].filter(Boolean).join(", ") || "nobody online";
@@ -57,6 +59,17 @@ function attributes({ attributes: a, expires }) {
   ].filter(Boolean);
 }
 
+const sum = (rows, key) => rows.reduce((total, d) => total + d[key], 0);
+
+/** The root counts all that is below it. Its row is for what has no attributes of its own. */
+function rest(root, named) {
+  const names = new Set(named.map((d) => d.name));
+  const inner = ({ name }) => [...name.matchAll("/")].some((s) => names.has(name.slice(0, s.index)));
+  const outermost = named.filter((d) => !inner(d));
+  const [size, files] = ["size", "files"].map((key) => root[key] - sum(outermost, key));
+  return files > 0 || root.chunks > 0 ? [{ ...root, size, files }] : [];
+}
+
 export function data({ changed }) {
   const figures = h("div");
   const list = listing({
@@ -72,17 +85,16 @@ export function data({ changed }) {
       ),
   });
   async function refresh() {
-    const all = await get("/names");
-    const outermost = all.filter((d) => !d.name.includes("/"));
-    const sum = (key) => outermost.reduce((total, d) => total + d[key], 0);
+    const { root, named } = await get("/names");
+    const all = [...rest(root, named), ...named];
     const worry = (d) => (unreachable(d) ? 2 : +short(d));
     const [few, none] = [1, 2].map((level) => all.filter((d) => worry(d) === level).length);
     update(
       figures,
       tiles(
-        tile("Names", count(all.length), plural(sum("files"), "file")),
-        tile("Size", bytes(sum("size")), plural(sum("chunks"), "chunk")),
-        tile("Short", count(few), "have too few copies", few ? "warn" : ""),
+        tile("Names", count(named.length), plural(root.files, "file")),
+        tile("Size", bytes(root.size), plural(sum(all, "chunks"), "chunk")),
+        tile("Short", count(few), "with too few copies", few ? "warn" : ""),
         tile("At risk", count(none), "may lack a live copy", none ? "bad" : ""),
       ),
     );

@@ -7,6 +7,7 @@ import { clipped, code, empty, gauge, heading, jobState, small, tile, tiles } fr
 import { listing } from "../tables.js";
 
 const COLOURS = { running: "map", done: "good", failed: "bad", cancelled: "spent" };
+const DEBUGGING_HINT = /^To run .* under pdb: /;
 
 const COLUMNS = [
   { title: "Job", cell: (j) => [h("a", { href: `#/job/${j.id}` }, clipped(j.name)), small(j.id)] },
@@ -26,7 +27,7 @@ const COLUMNS = [
 ];
 
 function remark({ waiting, error, remaining_seconds: left }) {
-  const cause = error?.trim().split("\n").at(-1);
+  const cause = error?.split("\n").findLast((line) => line.trim() && !DEBUGGING_HINT.test(line));
   return cause ?? waiting ?? (left !== null && `about ${duration(Math.ceil(left))} left`);
 }
 

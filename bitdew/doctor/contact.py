@@ -40,7 +40,6 @@ def _shown_pin(address: Address, proxy: Proxy | None) -> bytes:
 
 
 def reach(check: str, address: Address, pin: bytes, *, nearby: bool = False) -> Finding:
-
     try:
         proxy = None if nearby else proxy_for(address)
     except BitdewError as error:

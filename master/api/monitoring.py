@@ -31,6 +31,7 @@ class MonitoringCalls:
         self._renewals = int(hub.journal.fact("scraper"))
         catalog = settings.home / "catalog.db"
         self._health = Health(hub.journal, catalog, hub.store)
+        self._health.watch(hub.reactor)
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._metrics = Metrics(hub, self._health, catalog)
 

@@ -3,8 +3,10 @@
 import sqlite3
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
+from twisted.internet.task import LoopingCall
 from twisted.logger import Logger
 
 from bitdew.doctor import machine
@@ -14,6 +16,7 @@ from master.catalog.journal import Journal
 CHECKS = "catalog", "store", "disk", "files"
 _FRESH_SECONDS = 2  # anyone may ask, and must not make the disk work each time
 _FILES_SHARE = 0.95
+_WATCH_SECONDS = 60
 
 log = Logger()
 
@@ -26,6 +29,12 @@ class Health:
         self._store = store
         self._faults: dict[str, str] = {}
         self._stale = 0.0
+
+    def watch(self, reactor: Any) -> None:
+        """So that the log tells of a fault even if nobody asks."""
+        loop = LoopingCall(self.faults)
+        loop.clock = reactor
+        loop.start(_WATCH_SECONDS, now=False)
 
     def faults(self) -> dict[str, str]:
         """What is wrong, by the name of the check."""

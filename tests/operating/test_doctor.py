@@ -57,9 +57,7 @@ def test_a_volunteers_doctor_names_each_trouble_and_leaves_the_agent_alone(clust
     credentials.save(path, structs.replace(member, pin=bytes(32)))
     assert "another certificate" in doctor(agent.home, **NO_TRIAL)["master"]["found"]
 
-
-def test_a_stranger_gets_no_second_port(cluster):
-    cluster.serve(slots=0)
+    # A stranger learns no version, and gets no second port.
     stranger = Identity()
     signature = stranger.sign(Purpose.HELLO, CHECKUP + cluster.login.pin)
     checkup = Checkup(stranger.public, signature, second_port=True)
@@ -69,7 +67,7 @@ def test_a_stranger_gets_no_second_port(cluster):
         cluster.api.call("POST", "/checkups", Reflection, Checkup(Identity().public, signature))
 
 
-def test_the_operators_doctor_finds_an_address_that_leads_nowhere(cluster, monkeypatch):
+def test_the_operators_doctor_finds_an_address_that_leads_nowhere(cluster):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         cluster.serve("--advertise", f"127.0.0.1:{unused.getsockname()[1]}")

@@ -13,6 +13,7 @@ from bitdew import Job
 from bitdew.wire import credentials
 from bitdew.wire.api import Admitted, JobStatus, Redemption
 from bitdew.wire.renting import Rentals
+from certify.keys import Identity
 from master.catalog.schema import open_catalog
 from master.core.renting.nodes import Node, State
 from support import ROOT, until
@@ -37,8 +38,7 @@ def test_a_job_goes_only_once_its_submitter_has_all_of_its_output(cluster):
     source = cluster.job_file("job = Job(lambda n: [(n, 0)])")
     adas = cluster.detach(source, "--range", 3, home=ada)
     awaited, peeked, kept, read = (grid.submit(SQUARES, range(n)) for n in (4, 5, 6, 7))
-    failed = grid.submit(Job(lambda n: 1 / 0), range(1))
-    awaited.result()
+    failed = grid.submit(Job(lambda pair: 1 / 0), awaited.result())  # which is not to read it
     next(iter(peeked.result()))
     assert len(list(grid.job(adas).result())) == 3  # by the operator
     kept.wait(), kept.keep(), list(kept.result()), failed.wait()
@@ -93,7 +93,8 @@ def test_members_long_gone_are_forgotten_unless_they_hold_a_last_copy(cluster):
     until(lambda: not cluster.master.stored())
     holder.kill()
     present = cluster.volunteer("present")
-    cluster.join(cluster.invite("gone"), "gone")
+    secret = credentials.Invite.parse(cluster.invite("gone")).secret
+    cluster.api.call("POST", "/join", Admitted, Redemption(secret, Identity().public, "pc"))
     cluster.invite("expired", seconds=0.01), cluster.invite("open")
     for owner in "idle", "busy":
         secret = credentials.Invite.parse(cluster.invite(owner, submitter=True)).secret

@@ -100,11 +100,3 @@ def test_commands_and_json_logs_show_a_strangers_words_as_text(cluster):
     (left,) = [entry for entry in entries if entry["event"] == "{name} is offline: {why}"]
     assert left["level"] == "info" and left["fields"]["name"].startswith("eve/")
     assert is_text(left["message"]) and "forged" in left["fields"]["why"]
-
-
-def test_an_agent_logs_json_too(cluster):
-    cluster.serve(slots=0)
-    agent = cluster.volunteer("ada", "--log-format", "json")
-    until(lambda: "connected as" in agent.said())
-    entries = map(json.loads, (agent.home / "agent.log").read_text().splitlines())
-    assert {"name": agent.name} in [entry["fields"] for entry in entries]

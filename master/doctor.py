@@ -81,7 +81,7 @@ def _of_master(home: Path, login: Login, master: Examination) -> Iterator[Findin
     yield machine.disk(home, _FREE_SPACE + unfetched)
     needed = master.enrolled + _SPARE_FILES
     yield machine.files(master.file_limit, needed, "its hosts")
-    yield _pythons(master.pythons)
+    yield _hosts(master)
 
 
 def _advertised(master: Examination, pin: bytes) -> Iterator[Finding]:
@@ -138,9 +138,16 @@ def _own_clock() -> Finding:
     return ok("clock", "it is synchronised")
 
 
-def _pythons(hosts: dict[str, int]) -> Finding:
-    if not hosts:
-        return warn("hosts", "none is online", "`bitdew invite` volunteers, or give it --slots")
+def _hosts(master: Examination) -> Finding:
+    """The master's own slots are always online, so they must not pass for a volunteer."""
+    if not master.enrolled:
+        return warn("hosts", "no volunteer has joined", "make an invite with `bitdew invite OWNER`")
+    if not master.online:
+        found = f"no volunteer is online, of {master.enrolled:,} that have joined"
+        return warn(
+            "hosts", found, "see `bitdew hosts`, and have one run `bitdew-volunteer doctor`"
+        )
+    hosts = master.pythons
     found = ", ".join(f"{count:,} with Python {python}" for python, count in hosts.items())
     if len(hosts) == 1:
         return ok("hosts", f"online: {found}")

@@ -8,6 +8,7 @@ from bitdew.wire.debugging import FailedTask
 from master.api.web import Call, NotFound, Role, route
 from master.catalog.members import OPERATOR
 from master.hub import Hub
+from master.timeline.showing import masked_logs
 
 _POLL_SECONDS = 0.5
 
@@ -61,13 +62,9 @@ class JobCalls:
 
     @route("GET", "/jobs/*/logs", Role.SUBMITTER)
     def logs(self, call: Call, job: str) -> list[LogEntry]:
-        """As in the timeline, a submitter learns who ran what, and how often, only afterwards."""
         running = self.status(call, job).state is JobState.RUNNING
         entries = self._hub.journal.logs(job)
-        if running and call.account != OPERATOR:
-            printed = dict.fromkeys((entry.task, entry.text) for entry in entries)
-            return [LogEntry(task, "", text) for task, text in printed]
-        return entries
+        return masked_logs(entries) if running and call.account != OPERATOR else entries
 
     @route("POST", "/jobs/*/cancel", Role.SUBMITTER)
     def cancel(self, call: Call, job: str) -> JobStatus:

@@ -5,7 +5,7 @@ from heapq import nsmallest
 from msgspec.structs import replace
 
 from bitdew.client import checking
-from bitdew.wire.api import JobStatus
+from bitdew.wire.api import JobStatus, LogEntry
 from bitdew.wire.timelines import Activity, Bar, Fate, Kind, Lane, Timeline, TimelineQuery
 from master.timeline.history import SERIES, History, series_of, thin
 
@@ -50,6 +50,12 @@ def show(
     activity = _activity(history, under_way, withheld=withheld)
     notes = list(checking.describe(status))
     return Timeline(status, notes, history.phases, activity, len(matches), lanes, withheld)
+
+
+def masked_logs(entries: list[LogEntry]) -> list[LogEntry]:
+    """For the same reason: neither who ran a task, nor that it was run again."""
+    printed = dict.fromkeys((entry.task, entry.text) for entry in entries)
+    return [LogEntry(task, "", text) for task, text in printed]
 
 
 def _masked(bar: Bar) -> Bar:

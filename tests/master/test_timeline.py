@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitdew.jobs.spec import Certify, TaskId
+from bitdew.wire.api import LogEntry
 from bitdew.wire.timelines import Bar, Fate, Kind, TimelineQuery
 from master.timeline import history as histories
 from master.timeline.history import History, thin
 from master.timeline.load import Load
 from master.timeline.recording import Recorder
-from master.timeline.showing import show
+from master.timeline.showing import masked_logs, show
 from support.model import pool
 
 times = st.floats(0, 5000).map(lambda seconds: round(seconds, 3))
@@ -154,3 +155,8 @@ def test_the_record_is_bounded_and_counts_every_run(monkeypatch):
         for bar in track.bars:
             fates[bar.fate] += bar.count
     assert fates == {Fate.LOST: 61, Fate.RETURNED: 60_000 - 61}
+
+
+def test_masked_logs_do_not_tell_that_a_task_was_checked():
+    first, check = (LogEntry("map 0", host, "hello") for host in ("ada/pc", "bob/pc"))
+    assert masked_logs([first, check]) == masked_logs([first]) == [LogEntry("map 0", "", "hello")]

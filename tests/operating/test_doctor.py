@@ -75,6 +75,7 @@ def test_the_operators_doctor_finds_an_address_that_leads_nowhere(cluster):
     assert [c for c, verdict in verdicts(found).items() if verdict == "fail"] == ["advertised"]
     assert "--advertise" in found["advertised"]["remedy"]
     assert "--no-sandbox" in found["sandbox"]["remedy"]
+    assert found["hosts"]["found"] == "no volunteer has joined"
 
     cluster.master.kill()
     done = cluster.bitdew("doctor", check=False)

@@ -69,6 +69,10 @@ class Jobs:
             spec = structs.replace(spec, certify=Certify.TRUSTED)
             submission = structs.replace(submission, spec=spec)
         record = JobStatus.of(spec, submitter, time.time())
+        before = self.status(submission.continues) if submission.continues else None
+        if before and before.submitter == submitter:
+            record.expelled = list(before.expelled)
+            record.quorum = max(record.quorum, before.quorum) if spec.certify.votes else 1
         record.goal = hub.renting.renter.goal_for(submission.goal, submitter)
         with hub.journal.at_once():
             hub.journal.add_job(record, submission)

@@ -152,6 +152,7 @@ class Submission(Struct, frozen=True):
     goal: Goal | None = None
     after: tuple[str, ...] = ()  # the jobs that it comes from
     reuse: Grain | None = None
+    continues: str = ""  # an executor's job, whose connection broke
 
     @property
     def input_chunks(self) -> list[DataChunk]:

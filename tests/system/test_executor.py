@@ -323,4 +323,5 @@ def test_calls_are_voted_on_and_outlive_the_master(cluster, tmp_path):
         (tmp_path / "gate").touch()
         cluster.serve(slots=1, listen=cluster.login.address)
         assert [future.result() for future in waiting] == list(range(5))
+        assert (executor.status().expelled, executor.status().quorum) == (["eve"], 3)
     until(lambda: [job.state for job in Grid().jobs()] == ["done", "done"])

@@ -45,7 +45,7 @@ class Executor(futures.Executor):
     def __init__(self, grid: "Grid", **options: Any) -> None:
         first: Code | None = None
 
-        def open_job() -> str:
+        def open_job(continues: str) -> str:
             nonlocal first
             pool = grid.api.call("GET", "/pool", PoolStatus)
             with grid.transport.uploading() as upload:
@@ -55,7 +55,9 @@ class Executor(futures.Executor):
                     "its connection broke, and its side files or libraries have changed since"
                 )
             submission = Submission(
-                structs.replace(spec, name="executor", executor=True), (Split(),)
+                structs.replace(spec, name="executor", executor=True),
+                (Split(),),
+                continues=continues,
             )
             return grid.api.call("POST", "/jobs", JobStatus, submission).id
 

@@ -48,7 +48,7 @@ class _Flight:
 
 
 class Pump:
-    def __init__(self, grid: "Grid", open_job: Callable[[], str], freezer: Freezer) -> None:
+    def __init__(self, grid: "Grid", open_job: Callable[[str], str], freezer: Freezer) -> None:
         self._grid = grid
         self._open_job = open_job
         self._freezer = freezer
@@ -68,6 +68,7 @@ class Pump:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._alarm, selectors.EVENT_READ)
         self._channel: Channel | None = None
+        self.job = ""
         self._asked = 0.0
         self._waiting: str | None = None
         self._connect()
@@ -87,7 +88,7 @@ class Pump:
         self.wake()
 
     def _connect(self) -> None:
-        self.job = self._open_job()
+        self.job = self._open_job(self.job)
         transport, login = self._grid.transport, self._grid.login
         self._channel = Channel(login)
         self._channel.send(calls.Attach(login.token.encode(), self.job))

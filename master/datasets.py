@@ -20,7 +20,7 @@ from bitdew.data.names import DataChunk
 from bitdew.errors import BitdewError
 from bitdew.wire.api import DataEvent, DatasetStatus
 from master.catalog.folders import Row
-from master.catalog.memberships import Member
+from master.catalog.memberships import Member, Secrecy
 from master.core.data import checking
 from master.core.data.holdings import Collection, Copy, Datum, Kind
 from master.core.hosts import MASTER
@@ -116,13 +116,17 @@ class Datasets:
 
     def save(self, dataset: Dataset) -> None:
         """In a transaction."""
-        old, private = self.get(dataset.id), dataset.attributes.private
+        old, secrecy = (
+            self._changed.get(dataset.id) or self.get(dataset.id),
+            Secrecy.of(dataset.attributes),
+        )
+        before = Secrecy.of((old or dataset).attributes)
         self.catalog.db.execute(
             "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?)",
-            [dataset.id, self.row(dataset).home, private, msgpack.encode(dataset)],
+            [dataset.id, self.row(dataset).home, secrecy, msgpack.encode(dataset)],
         )
-        if old is None or old.attributes.private != private:
-            self.catalog.memberships.review_privacy(dataset.id)
+        if old is None or before != secrecy:
+            self.catalog.memberships.review_secrecy(dataset.id, before, secrecy)
         self._changed[dataset.id] = dataset
 
     def ending_with(self, owner: str, name: str) -> list[Dataset]:
@@ -171,7 +175,7 @@ class Datasets:
         unmet = checking.unmet(self._placement, collection, replicas)
         if not unmet and _mixed_key(dataset) in self._placement.holdings.collections:
             mixed = any(member.mixed for member in self.catalog.memberships.loose(dataset.id))
-            unmet = "small files are being packed apart from private ones" if mixed else None
+            unmet = "small files are being packed apart from their neighbours" if mixed else None
         return DatasetStatus(
             name,
             row.size,
@@ -229,7 +233,7 @@ class Datasets:
             self._announce(was, new)
             if new:
                 self._declare(new)
-                if was is None or was.attributes.private != new.attributes.private:
+                if was is None or Secrecy.of(was.attributes) != Secrecy.of(new.attributes):
                     for member in memberships.of(number):
                         self._enrol(new, member.chunk.id, member)
             elif was:
@@ -264,12 +268,12 @@ class Datasets:
         self._placement.declare(dataset.key, dataset.owner, placed, self._hub.now(), Kind.NAMED)
 
     def _enrol(self, dataset: Dataset, chunk: str, member: Member | None) -> None:
-        """A chunk with bytes that are private, and not the dataset's, stays at the master."""
+        """A chunk with bytes more secret than the dataset's own stays at the master."""
         placement, collections = self._placement, self._placement.holdings.collections
         if dataset.key not in collections:  # its time is up
             return
         wanted = member and dataset.key
-        if member and member.mixed and not dataset.attributes.private:
+        if member and member.mixed > Secrecy.of(dataset.attributes):
             wanted = _mixed_key(dataset)
             apart = Attributes(private=True, master_copy=True, lifetime=dataset.key)
             placement.declare(wanted, dataset.owner, apart, self._hub.now(), Kind.RELEASED)

@@ -31,20 +31,21 @@ FILE_TABLES = """
     CREATE INDEX dead_branches ON branches (file, died) WHERE live = 0;
 
     -- The latest version takes `live` bytes from the chunk, at offsets from `low` to `high`.
+    -- `whole`: all of the chunk is or was this file's.
     CREATE TABLE uses (
         file INT NOT NULL, chunk TEXT NOT NULL, live INT NOT NULL, died INT NOT NULL,
-        low INT NOT NULL, high INT NOT NULL, PRIMARY KEY (file, chunk)
+        low INT NOT NULL, high INT NOT NULL, whole INT NOT NULL, PRIMARY KEY (file, chunk)
     ) WITHOUT ROWID;
     CREATE INDEX uses_by_chunk ON uses (chunk);
     CREATE INDEX dead_uses ON uses (file, died) WHERE live = 0;
 
     -- The files and folders that have attributes of their own, by their id.
     CREATE TABLE datasets (
-        id INTEGER PRIMARY KEY, home INT NOT NULL, private INT NOT NULL, settings BLOB NOT NULL
+        id INTEGER PRIMARY KEY, home INT NOT NULL, secrecy INT NOT NULL, settings BLOB NOT NULL
     );
 
     -- The sums of `uses` for each dataset: all that a starting master has to read.
-    -- A `mixed` chunk also holds private bytes that are not this dataset's.
+    -- A `mixed` chunk also holds bytes that are not this dataset's, of that greater secrecy.
     CREATE TABLE members (
         dataset INT NOT NULL, chunk TEXT NOT NULL, size INT NOT NULL, files INT NOT NULL,
         live INT NOT NULL, small INT NOT NULL, mixed INT NOT NULL, PRIMARY KEY (dataset, chunk)

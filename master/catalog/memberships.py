@@ -3,18 +3,33 @@
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from bitdew import limits
+from bitdew.blobs import tree
+from bitdew.data.attributes import Attributes
 from bitdew.data.names import DataChunk
 from master.catalog.folders import GOVERNED, Row
+
+
+class Secrecy(IntEnum):
+    SPREAD = 0  # it is wanted on volunteers
+    AT_HOME = 1  # it reaches them only if a job reads it
+    PRIVATE = 2
+
+    @classmethod
+    def of(cls, wish: Attributes) -> "Secrecy":
+        if wish.private:
+            return cls.PRIVATE
+        return cls.SPREAD if wish.replica or wish.pin or wish.affinity else cls.AT_HOME
 
 
 class Member(NamedTuple):
     chunk: DataChunk
     live: int
     small: bool
-    mixed: bool
+    mixed: int  # the secrecy of its other bytes, if that is greater than the dataset's
 
     @property
     def sparse(self) -> bool:
@@ -22,7 +37,7 @@ class Member(NamedTuple):
 
     @property
     def loose(self) -> bool:
-        return self.live > 0 and (self.small or self.mixed or self.sparse)
+        return self.live > 0 and (self.small or self.mixed > 0 or self.sparse)
 
 
 @dataclass(slots=True)
@@ -110,10 +125,13 @@ class Memberships:
     def drop(self, dataset: int) -> None:
         self._db.execute("DELETE FROM members WHERE dataset = ?", [dataset])
 
-    def review_privacy(self, dataset: int) -> None:
-        """For a dataset that is new, or has become private or public."""
+    def review_secrecy(self, dataset: int, before: Secrecy, now: Secrecy) -> None:
+        """For a dataset that is new, or whose secrecy has changed."""
         self.settle()
-        self._separate([member.chunk.id for member in self.of(dataset)])
+        members = self.of(dataset)
+        for member in members if now < before else ():  # its packs may hold files that have left
+            self._mark(dataset, member.chunk, before)
+        self._separate([member.chunk.id for member in members])
 
     def repacked(self, dataset: int, chunk: str, pieces: int, *, small: bool) -> None:
         """The chunk was made of this dataset's bytes alone."""
@@ -121,30 +139,39 @@ class Memberships:
         self._db.execute(statement, [_small(small, pieces), dataset, chunk])
 
     def _separate(self, chunks: Iterable[str]) -> None:
-        """A pack that holds a private file must not follow its public neighbours to strangers."""
+        """A file must not follow its neighbours in a pack to hosts that it is not meant for."""
         for chunk in chunks:
             sharing = self._db.execute(
-                "SELECT dataset, home, private, mixed, size FROM members "
-                "JOIN datasets ON id = dataset WHERE chunk = ?",
+                "SELECT dataset, home, max(secrecy, mixed), size FROM members "
+                "JOIN datasets ON id = dataset WHERE chunk = ? ORDER BY 3",
                 [chunk],
             ).fetchall()
-            secretive = {home for _, home, private, mixed, _ in sharing if private or mixed}
-            for dataset, home, private, mixed, size in sharing:
-                if home in secretive and not (
-                    private or mixed or self._whole(dataset, chunk, size)
-                ):
-                    statement = "UPDATE members SET mixed = 1 WHERE dataset = ? AND chunk = ?"
-                    self._db.execute(statement, [dataset, chunk])
-                    self.touched[dataset, chunk] = None
+            greatest = {home: secrecy for _, home, secrecy, _ in sharing}
+            for dataset, home, secrecy, size in sharing:
+                if secrecy < greatest[home]:
+                    self._mark(dataset, DataChunk(chunk, size), greatest[home])
 
-    def _whole(self, dataset: int, chunk: str, size: int) -> bool:
-        """Whether one of the dataset's files has all of the chunk anyway."""
-        found = self._db.execute(
-            "SELECT 1 FROM uses CROSS JOIN files ON id = file "
-            "WHERE chunk = ? AND dataset = ? AND live = ? AND high - low = live",
-            [chunk, dataset, size],
-        )
-        return found.fetchone() is not None
+    def _mark(self, dataset: int, chunk: DataChunk, secrecy: int) -> None:
+        if not self._covers(dataset, chunk):
+            statement = "UPDATE members SET mixed = max(mixed, ?) WHERE dataset = ? AND chunk = ?"
+            self._db.execute(statement, [secrecy, dataset, chunk.id])
+            self.touched[dataset, chunk.id] = None
+
+    def _covers(self, dataset: int, chunk: DataChunk) -> bool:
+        """Whether every byte of the chunk is plainly in one of the dataset's files."""
+        users = self._db.execute(
+            "SELECT whole, root FROM uses CROSS JOIN files ON id = file "
+            "WHERE chunk = ? AND dataset = ? AND parent IS NOT NULL",
+            [chunk.id, dataset],
+        ).fetchall()
+        if any(whole for whole, _ in users):
+            return True
+        parts = [e for _, root in users for e in tree.decode(root).entries if e.chunk == chunk]
+        covered = 0
+        for part in sorted(parts, key=lambda part: part.start):
+            if part.start <= covered:
+                covered = max(covered, part.start + part.length)
+        return covered == chunk.size
 
     def _select(self, clause: str, *values: object) -> list[Member]:
         rows = self._db.execute(

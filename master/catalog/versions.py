@@ -204,16 +204,24 @@ class Versions:
                 change(row.dataset, chunk.id, 0, -extent.length)
         for offset, extent in added:
             if chunk := extent.chunk:
-                use = [extent.length, offset, offset + extent.length, row.id, chunk.id]
+                use = [
+                    extent.length,
+                    offset,
+                    offset + extent.length,
+                    row.id,
+                    chunk.id,
+                    extent.whole,
+                ]
                 new = execute(
-                    "INSERT OR IGNORE INTO uses (live, low, high, file, chunk, died) "
-                    "VALUES (?, ?, ?, ?, ?, 0)",
+                    "INSERT OR IGNORE INTO uses (live, low, high, file, chunk, whole, died) "
+                    "VALUES (?, ?, ?, ?, ?, ?, 0)",
                     use,
                 ).rowcount
                 if not new:
                     execute(
                         "UPDATE uses SET live = live + ?1, low = iif(live, min(low, ?2), ?2), "
-                        "high = iif(live, max(high, ?3), ?3) WHERE file = ?4 AND chunk = ?5",
+                        "high = iif(live, max(high, ?3), ?3), whole = whole OR ?6 "
+                        "WHERE file = ?4 AND chunk = ?5",
                         use,
                     )
                 change(row.dataset, chunk.id, new, extent.length, chunk.size, chunk.id in small)

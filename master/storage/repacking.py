@@ -1,4 +1,4 @@
-"""Copies what is still wanted out of chunks that are small, mostly dead, or partly private.
+"""Copies what is still wanted out of chunks that are small, mostly dead, or partly more secret.
 
 Only a file's latest version gets a new tree, with the same number and the same bytes. The old
 chunks go when the older versions do. Small chunks are merged with others of about their size, so a

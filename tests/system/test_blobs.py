@@ -90,3 +90,22 @@ def test_chunks_are_striped_and_private_files_do_not_travel_in_their_pack(cluste
     until(lambda: not any(agent.stored() for agent in agents))
     until(lambda: count(cluster.login, "files") == 1)
     assert not any(count(cluster.login, table) for table in ("uses", "members", "versions"))
+
+
+def test_a_replica_holds_nothing_of_a_neighbour_that_wants_none(cluster):
+    cluster.serve(slots=0)
+    agent, grid = cluster.volunteer("a"), cluster.grid
+    for way in "set", "moved", "removed":
+        grid.fs.pipe({f"{way}/open": f"for all {way}".encode(), f"own/{way}": b"hunter2"})
+    grid.fs.pipe({"alone/a": b"one ", "alone/b": b"pack"})
+    grid.rm("own/removed")
+    until(lambda: not count(cluster.login, "files WHERE parent IS NULL"))
+    pack = grid.manifest("alone").chunks
+    for name in "set", "removed", "alone":
+        grid.set(name, replica=1)
+    grid.mv("moved", "set/")
+    for name in "set", "removed", "alone":
+        grid.settled(name, 60)
+    held = {path.read_bytes() for path in agent.stored()}
+    assert all(way in b"".join(held) for way in (b"all set", b"all moved", b"all removed"))
+    assert b"hunter2" not in b"".join(held) and grid.manifest("alone").chunks == pack

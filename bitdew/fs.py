@@ -16,7 +16,7 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.utils import isfilelike
 
 from bitdew import limits
-from bitdew.blobs import bulk
+from bitdew.blobs import bulk, moves
 from bitdew.blobs.blob import Blob, read_range
 from bitdew.blobs.files import PATIENCE, Files, as_bytes, check_chunk_size, file_path
 from bitdew.blobs.snapshots import Location, Snapshot
@@ -95,6 +95,13 @@ class BitdewFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def isfile(self, path: str) -> bool:
         return (info := self._look_up(path)) is not None and bool(info.version)
 
+    def glob(self, path: str, maxdepth: int | None = None, **more: Any) -> Any:
+        """A name such as `report[1].csv` stands for itself, if there is such a file."""
+        if has_magic(path) and (info := self._look_up(path)):
+            found = {paths.decode(info.path): self.details(info)}
+            return found if more.get("detail") else list(found)
+        return super().glob(path, maxdepth, **more)
+
     def modified(self, path: str) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self.info(path)["mtime"], datetime.UTC)
 
@@ -148,15 +155,11 @@ class BitdewFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: Any = None, **more: Any
     ) -> None:
-        """Atomic for one file or folder."""
-        one = isinstance(path1, str) and isinstance(path2, str) and not path1.endswith("/")
-        if not one or maxdepth is not None or (has_magic(path1) and not self.exists(path1)):
-            super().mv(path1, path2, recursive, maxdepth, **more)
-            return
-        source, target = self._strip_protocol(path1), self._strip_protocol(path2)
-        if source != target and (path2.endswith("/") or self.isdir(target)):
-            target += "/" + source.rpartition("/")[2]
-        self.files.move(source, target, replace=True)
+        """A rename for each source. The base class would copy, and then remove the copies too."""
+        if maxdepth is not None:
+            raise Invalid("mv takes no maxdepth: a folder moves whole")
+        for source, target in moves.plan(self, path1, path2, recursive=recursive):
+            self.files.move(source, target, replace=True)
 
     def touch(self, path: str, truncate: bool = True, **_: Any) -> None:
         path = self._strip_protocol(path)

@@ -98,8 +98,10 @@ class Storage:
     ) -> DatasetStatus:
         """Store a file, a folder or a URL. With no master copy, waits for the replicas."""
         chunk_size = check_chunk_size(chunk_size)
-        name, wish = dataset_name(name), _plain(attributes)
         url = source if isinstance(source, str) and remote.is_url(source) else None
+        if name.endswith("/") and not url and user_path(source).is_file():
+            name += Path(source).name
+        name, wish = dataset_name(name), _plain(attributes)
 
         def cut(keep: putting.Keep) -> Manifest:
             if url:
@@ -120,14 +122,16 @@ class Storage:
 
     def set(self, name: str, *, wait: bool = False, **attributes: Any) -> DatasetStatus:
         """Change some attributes. None restores a default."""
-        self.api.send("PATCH", "/names", Change(name, _plain(attributes)))
+        self.api.send("PATCH", "/names", Change(paths.encode(name), _plain(attributes)))
         return self.settled(name) if wait else self.stat(name)
 
     def rm(self, name: str) -> None:
         self._files.remove(name, recursive=True)
 
     def mv(self, name: str, new_name: str) -> None:
-        """Rename a file or folder. Nothing is overwritten."""
+        """Rename a file or folder, or move it into `FOLDER/`. Nothing is overwritten."""
+        if new_name.endswith("/") and (self.fs.isdir(new_name) or self.fs.isfile(name)):
+            new_name += name.rstrip("/").rpartition("/")[2]
         self._files.move(name, new_name)
 
     def ls(self, folder: str | None = None) -> list[DatasetStatus]:
@@ -146,10 +150,10 @@ class Storage:
         return self._files.versions(name)
 
     def stat(self, name: str) -> DatasetStatus:
-        return self.api.call("POST", "/names/status", DatasetStatus, name)
+        return self.api.call("POST", "/names/status", DatasetStatus, paths.encode(name))
 
     def manifest(self, name: str) -> Manifest:
-        manifest = self.api.call("POST", "/names/manifest", Manifest, name)
+        manifest = self.api.call("POST", "/names/manifest", Manifest, paths.encode(name))
         manifest.check()
         return manifest
 

@@ -35,6 +35,11 @@ def split(path: bytes) -> list[bytes]:
     return names
 
 
+def plain(path: bytes) -> str:
+    """The one spelling by which a dataset at that path is known."""
+    return decode(b"/".join(split(path)))
+
+
 def without_version(path: bytes) -> tuple[bytes, int] | None:
     """The two halves of `PATH@vN`."""
     found = _VERSIONED.fullmatch(path)

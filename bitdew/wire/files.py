@@ -119,5 +119,5 @@ class Naming(Struct):
 
 
 class Change(Struct):
-    name: str
+    path: bytes
     attributes: dict[str, Any]

@@ -61,7 +61,7 @@ class DatasetCalls(FileCalls):
     @route("POST", "/names/status", Role.SUBMITTER)
     async def status(self, call: Call) -> DatasetStatus:
         """Where a path's data is."""
-        path = paths.encode(call.read(str))
+        path = call.read(bytes)
         if not (found := await self._statuses([(path, self._resolve(call, path))])):
             raise missing(path)
         return found[0]
@@ -69,7 +69,7 @@ class DatasetCalls(FileCalls):
     @route("POST", "/names/manifest", Role.SUBMITTER)
     async def manifest(self, call: Call) -> Raw:
         """The files under a path, and their chunks, as of one moment."""
-        path, home = paths.encode(call.read(str)), self._datasets.home(call.account)
+        path, home = call.read(bytes), self._datasets.home(call.account)
         dataset = self._datasets.get(self._resolve(call, path).id)
 
         def read(catalog: FileCatalog) -> Raw:

@@ -91,7 +91,8 @@ class Folders:
 
     def make_folders(self, top: Row, names: list[bytes]) -> Row:
         for depth, name in enumerate(names, 1):
-            found = self.child(top.id, name)
+            if not (found := self.child(top.id, name)):
+                self.check_free(top, name, b"/".join(names[:depth]))
             top = found or self.insert(Row(0, top.id, name, top.home, top.dataset))
             if not top.is_folder:
                 raise NotAFolder(f"{paths.show(b'/'.join(names[:depth]))} is a file, not a folder")

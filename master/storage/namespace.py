@@ -73,20 +73,20 @@ class Namespace:
             self._datasets.leases.give_back(lease)
 
     def change(self, owner: str, change: Change) -> None:
-        home, name = self._datasets.home(owner), paths.show(b"/".join(_names(change.name)))
+        home, name = self._datasets.home(owner), paths.plain(change.path)
         with self._datasets.changing():
             wishing = Wishing(self._hub, home, owner, self._hosts)
-            wishing.change(name.removeprefix("/"), change.attributes)
+            wishing.change(name and dataset_name(name), change.attributes)
         self._hub.act()
 
     def remove(self, owner: str, removal: Removal) -> Written:
         def remove(wishing: Wishing, home: Row) -> None:
             if not (names := paths.split(removal.path)):
                 raise Invalid("the root cannot be removed")
-            row, name = self._folders.find(home, names), paths.show(b"/".join(names))
+            row = self._folders.find(home, names)
             if not removal.recursive and self._folders.children(row.id, limit=1):
-                raise NotEmpty(f"{name} is not empty")
-            wishing.remove(name, row)
+                raise NotEmpty(f"{paths.show(removal.path)} is not empty")
+            wishing.remove(paths.plain(removal.path), row)
 
         return self._once(owner, removal.attempt, remove)
 
@@ -204,17 +204,18 @@ class Namespace:
     def _move(self, wishing: Wishing, home: Row, move: Move) -> None:
         names = paths.split(move.source)
         row = self._folders.find(home, names)
-        source, target = (paths.show(b"/".join(n)) for n in (names, paths.split(move.target)))
+        source, target = paths.plain(move.source), paths.plain(move.target)
         if source == target:
             return
         if not names or paths.within(target, source):
-            raise Invalid(f"{source} cannot be moved into itself")
+            raise Invalid(f"{paths.show(move.source)} cannot be moved into itself")
         folder, name, old = self._destination(home, move)
         exposed = not self._is_private(row)
         if old and row.is_folder:
-            raise Exists(f"there is already a file named {target}")
+            raise Exists(f"there is already a file named {paths.show(move.target)}")
         if old:  # it becomes the next version, so that the history and the attributes stay
             self._check_privacy(row, old, move)
+            wishing.check_ends_alone(source)
             if exposed and self._is_private(old):
                 wishing.check_unexposed(source, row)
             self._fill(row, folder, name, old)

@@ -10,6 +10,7 @@ from msgspec import structs
 from bitdew.data import paths
 from bitdew.data.attributes import Attributes, Protocol
 from bitdew.data.errors import Forbidden
+from bitdew.data.manifests import dataset_name
 from bitdew.errors import BitdewError
 from bitdew.jobs.spec import Certify
 from master.catalog.folders import Row
@@ -136,7 +137,7 @@ class Wishing:
 
         def moved(name: Any) -> Any:
             inside = isinstance(name, str) and paths.within(name, source)
-            return target + name[len(source) :] if inside else name
+            return dataset_name(target + name[len(source) :]) if inside else name
 
         before, self.named = self.named, {}
         for old in before.values():
@@ -149,6 +150,11 @@ class Wishing:
             self.named[new.name] = new
             if new != old:
                 self.save(new)
+
+    def check_ends_alone(self, name: str) -> None:
+        for other in self.named.values():
+            if other.attributes.lifetime == name:
+                raise BitdewError(f"{other.name} lives only as long as {name}: change that first")
 
     def remove(self, name: str, row: Row) -> None:
         ending = self._datasets.ending_with(self._owner, name)

@@ -3,6 +3,7 @@
 import pickle
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -88,6 +89,67 @@ def test_a_rename_is_atomic_and_takes_attributes_along(grid, top):
     grid.set(f"{top}/c", lifetime=0.01)
     until(lambda: fs.ls(top, detail=False) == [f"{top}/out"])
     assert fs.cat(f"{top}/out") == b"x"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "after"),
+    [
+        ("d/*", "d/old/", "d/old/a d/old/b d/old/s/a"),
+        ("d/", "d/old", "d/old/a d/old/b d/old/s/a"),
+        ("d/*", "d/", "d/a d/b d/s/a"),
+        ("d/", "e", "e/a e/b e/s/a"),
+        ("d/**/a", "e", "d/b e/a e/s/a"),
+        (["d/a", "d/b"], "d/s", "d/s/a d/s/b"),
+        ("d/", "d/new", None),
+        (["d/a", "d/s/a"], "e/", None),
+        (["d/a", "d/b"], ["d/b", "d/a"], None),
+    ],
+)
+def test_a_move_of_many_files_loses_none(grid, top, source, target, after):
+    def below(given):
+        return list(map(below, given)) if isinstance(given, list) else f"{top}/{given}"
+
+    fs = grid.fs
+    for content in b"1", b"2":
+        fs.pipe(dict.fromkeys(below(["d/a", "d/b", "d/s/a"]), content))
+    fs.mkdir(below("d/old"))
+    with nullcontext() if after else pytest.raises(ValueError, match=r"into itself|would be lost"):
+        fs.mv(below(source), below(target), recursive=True)
+    assert fs.find(top) == below((after or "d/a d/b d/s/a").split())
+    assert {fs.cat(f"{path}@v1") for path in fs.find(top)} == {b"1"}
+
+
+def test_a_move_onto_a_file_takes_no_other_data_with_it(grid, top):
+    grid.fs.pipe({f"{top}/{name}": b"x" for name in "abc"})
+    grid.set(f"{top}/b", lifetime=f"{top}/a")
+    with pytest.raises(BitdewError, match="lives only as long as"):
+        grid.fs.mv(f"{top}/a", f"{top}/c")
+    assert len(grid.fs.ls(top)) == 3
+
+
+def test_a_closing_slash_means_into_the_folder(grid, top, tmp_path):
+    (tmp_path / "a").write_bytes(b"x")
+    grid.put(tmp_path / "a", f"{top}/in/")
+    grid.mv(f"{top}/in/a", f"{top}/out/")
+    grid.mv(f"{top}/out/", f"{top}/renamed/")
+    grid.mv(f"{top}/renamed", f"{top}/in/")
+    assert grid.fs.find(top) == [f"{top}/in/renamed/a"]
+
+
+def test_an_odd_name_stands_for_itself_alone(grid, top):
+    fs, odd = grid.fs, [f"{top}/{name}" for name in ("r[1]", "a\nb", "x\udcff")]
+    alike = [f"{top}/{name}" for name in ("a\\nb", "r1", "x\\udcff")]
+    fs.pipe(dict.fromkeys(odd, b"odd") | dict.fromkeys(alike, b"alike"))
+    for name in alike:
+        grid.set(name, keep_versions=5)
+    with pytest.raises(ValueError, match="printable"):
+        grid.set(odd[2], private=True)
+    with pytest.raises(ValueError, match="names a version"):
+        fs.mkdir(f"{top}/r1@v1")
+    for name in odd:
+        assert fs.cat(name) == b"odd" and grid.stat(name).size == grid.manifest(name).size == 3
+        fs.rm(name)
+    assert fs.find(top) == alike
 
 
 def test_what_is_private_stays_so(grid, top):

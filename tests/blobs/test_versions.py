@@ -8,8 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
+from bitdew.blobs.tree import Extent, Node
+from bitdew.data.names import DataChunk
 from bitdew.errors import Unreachable
+from bitdew.fs import BitdewFileSystem
 from support import until
 from support.storing import check_books, count
 
@@ -205,13 +209,26 @@ def test_file_objects_behave_like_files(grid, name):
     assert fs.cat(f"{name}@v1") == content
 
 
-def test_a_long_read_has_its_holes_and_patches_in_place(grid, name):
+@pytest.mark.parametrize("by_file", [True, False])
+def test_a_long_read_has_its_holes_and_patches_in_place(grid, name, by_file):
     blob = grid.create_blob(name, chunk_size=500_000)
-    blob.write(20_000_000, noise(1_200_000))
+    blob.write(20_000_000, noise(2_200_000))
     blob.write(20_700_000, b"patch")
-    model = bytearray(bytes(20_000_000) + noise(1_200_000))
+    model = bytearray(bytes(20_000_000) + noise(2_200_000))
     model[20_700_000:20_700_005] = b"patch"
-    assert blob.read(7) == model[7:]
+    login = grid.transport.login if by_file else structs.replace(grid.transport.login, store=None)
+    assert BitdewFileSystem(login).blob(name).read(7) == model[7:]
+
+
+def test_a_long_read_goes_on_where_repacking_has_put_its_bytes(grid, name):
+    blob = grid.create_blob(name, chunk_size=1 << 20, keep_versions=1)
+    blob.write(40_000_000, noise(500_000, name))
+    with grid.fs.open(name) as file:
+        snapshot = file.raw.snapshot
+        hole, part = snapshot._root.entries
+        gone = Extent(DataChunk.of(b"repacked" * 70_000), 1, part.length)
+        snapshot._root = Node(0, (hole, gone))
+        assert file.read() == bytes(40_000_000) + noise(500_000, name)
 
 
 def test_small_reads_are_prefetched(grid, name, monkeypatch):

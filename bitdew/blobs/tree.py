@@ -166,3 +166,12 @@ class Edit:
             self.counts[name.id] += 1
             made.append(Extent(name, 0, node.size))
         return made
+
+
+def build(parts: Sequence[Extent]) -> tuple[Node, Edit | None]:
+    """A new tree's root; and the edit that made its other nodes, if it needs any."""
+    if len(parts) <= FAN_OUT:
+        return Node(0, tuple(joined(parts))), None
+    edit = Edit(Node(), lambda _: [])
+    edit.splice(0, 0, parts)
+    return edit.root, edit

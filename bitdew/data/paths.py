@@ -25,14 +25,18 @@ def show(path: bytes) -> str:
 def split(path: bytes) -> list[bytes]:
     """The names along a path; none for the root."""
     names = [name for name in path.split(b"/") if name not in (b"", b".")]
-    if len(path) > PATH_BYTES or any(len(name) > _NAME_BYTES for name in names):
+    check_length(path, names)
+    if names:
+        check_relative(decode(b"/".join(names)))
+    return names
+
+
+def check_length(path: bytes, names: list[bytes]) -> None:
+    if len(path) > PATH_BYTES or max(map(len, names), default=0) > _NAME_BYTES:
         raise Invalid(
             f"{shorten(show(path), 80)} is too long: a name has up to {_NAME_BYTES} bytes, "
             f"and a path {PATH_BYTES:,}"
         )
-    if names:
-        check_relative(decode(b"/".join(names)))
-    return names
 
 
 def plain(path: bytes) -> str:

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bitdew.data import paths
@@ -99,17 +99,21 @@ class Folders:
         return top
 
     def insert(self, row: Row) -> Row:
-        """A `home` or `dataset` of 0 stands for the new row itself."""
-        number = self._db.execute(
-            "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*row[1:7], time.time(), *row[8:]),
-        ).lastrowid
-        assert number
-        made = row._replace(id=number, home=row.home or number, dataset=row.dataset or number)
-        if not row.dataset:
-            statement = "UPDATE files SET home = ?, dataset = ? WHERE id = ?"
-            self._db.execute(statement, [made.home, number, number])
-        self._grow(row.parent, row.size, row.files)
+        return self.insert_all([row])[0]
+
+    def insert_all(self, rows: Iterable[Row]) -> list[Row]:
+        """In a transaction. A `home` or `dataset` of 0 stands for the new row itself."""
+        query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'files'"
+        (first,), now = self._db.execute(query).fetchone(), time.time()
+        made = [
+            Row(n, r.parent, r.name, r.home or n, r.dataset or n, r.size, r.files, now, *r[8:])
+            for n, r in enumerate(rows, first)
+        ]
+        self._db.executemany(
+            f"INSERT INTO files VALUES ({', '.join('?' * len(Row._fields))})", made
+        )
+        for row in made:
+            self._grow(row.parent, row.size, row.files)
         return made
 
     def update(self, old: Row, new: Row) -> None:

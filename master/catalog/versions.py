@@ -20,6 +20,10 @@ from master.catalog.memberships import Memberships
 Retention = tuple[int, float]  # versions, seconds
 
 _REPRIEVED = 1e300
+_NEW_USE = (
+    "INSERT OR IGNORE INTO uses (live, low, high, whole, file, chunk, died) "
+    "VALUES (?, ?, ?, ?, ?, ?, 0)"
+)
 
 
 class Splice(NamedTuple):
@@ -42,13 +46,28 @@ class Versions:
         self._clock = clock
 
     def create(self, row: Row, extents: Sequence[Extent], small: Collection[str] = ()) -> Row:
-        """Insert a file, as its first version."""
-        edit = Edit(Node(), lambda _: [])
-        edit.splice(0, 0, extents)
-        size, root = _checked_size(edit.root), msgpack.encode(edit.root)
-        row = self._folders.insert(row._replace(size=size, files=1, version=1, root=root))
-        self._account(row, edit, (), tree.placed(extents), small)
-        return row
+        return self.create_all([(row, extents)], small)[0]
+
+    def create_all(
+        self, files: Sequence[tuple[Row, Sequence[Extent]]], small: Collection[str] = ()
+    ) -> list[Row]:
+        """Insert files, as their first versions."""
+        trees = [tree.build(extents) for _, extents in files]
+        rows = self._folders.insert_all(
+            Row(*row[:5], _checked_size(root), 1, 0, 1, *row[9:12], msgpack.encode(root))
+            for (row, _), (root, _) in zip(files, trees, strict=True)
+        )
+        uses = []
+        for row, (_, extents), (_, edit) in zip(rows, files, trees, strict=True):
+            if edit:
+                self._count_nodes(row, edit)
+            for chunk, use in _uses(tree.placed(extents)).items():
+                uses.append((*use, row.id, chunk.id))
+                self._memberships.change(
+                    row.dataset, chunk.id, 1, use[0], chunk.size, chunk.id in small
+                )
+        self._db.executemany(_NEW_USE, uses)
+        return rows
 
     def write(
         self, old: Row, new: Row, splice: Splice, retention: Retention, small: Collection[str] = ()
@@ -77,7 +96,8 @@ class Versions:
             edit.splice(start, end, extents)
         new = new._replace(size=_checked_size(edit.root), root=msgpack.encode(edit.root))
         self._folders.update(old, new)
-        self._account(new, edit, removed, added, small)
+        self._count_nodes(new, edit)
+        self._count_uses(new, removed, added, small)
         return new
 
     def at(self, row: Row, version: int) -> Row:
@@ -179,52 +199,46 @@ class Versions:
             self._memberships.change(row.dataset, chunk, -1, -live)
         self._db.execute(f"DELETE FROM uses {clause}", values)
 
-    def _account(
-        self,
-        row: Row,
-        edit: Edit,
-        removed: Iterable[Placed],
-        added: Iterable[Placed],
-        small: Collection[str],
-    ) -> None:
-        execute, change = self._db.execute, self._memberships.change
+    def _count_nodes(self, row: Row, edit: Edit) -> None:
         for name, count in edit.counts.items():
             if count:
-                execute(
+                self._db.execute(
                     "INSERT INTO branches VALUES (?, ?, ?, ?, ?) ON CONFLICT (file, id) DO UPDATE "
                     "SET live = live + excluded.live, died = excluded.died",
                     [row.id, name, count, row.version, edit.bodies.get(name, b"")],
                 )
-        for _, extent in removed:
-            if chunk := extent.chunk:
+
+    def _count_uses(
+        self, row: Row, removed: Iterable[Placed], added: Iterable[Placed], small: Collection[str]
+    ) -> None:
+        execute, change = self._db.execute, self._memberships.change
+        for chunk, (live, *_) in _uses(removed).items():
+            execute(
+                "UPDATE uses SET live = live - ?, died = ? WHERE file = ? AND chunk = ?",
+                [live, row.version, row.id, chunk.id],
+            )
+            change(row.dataset, chunk.id, 0, -live)
+        for chunk, use in _uses(added).items():
+            values = [*use, row.id, chunk.id]
+            if not (new := execute(_NEW_USE, values).rowcount):
                 execute(
-                    "UPDATE uses SET live = live - ?, died = ? WHERE file = ? AND chunk = ?",
-                    [extent.length, row.version, row.id, chunk.id],
+                    "UPDATE uses SET live = live + ?1, low = iif(live, min(low, ?2), ?2), "
+                    "high = iif(live, max(high, ?3), ?3), whole = whole OR ?4 "
+                    "WHERE file = ?5 AND chunk = ?6",
+                    values,
                 )
-                change(row.dataset, chunk.id, 0, -extent.length)
-        for offset, extent in added:
-            if chunk := extent.chunk:
-                use = [
-                    extent.length,
-                    offset,
-                    offset + extent.length,
-                    row.id,
-                    chunk.id,
-                    extent.whole,
-                ]
-                new = execute(
-                    "INSERT OR IGNORE INTO uses (live, low, high, file, chunk, whole, died) "
-                    "VALUES (?, ?, ?, ?, ?, ?, 0)",
-                    use,
-                ).rowcount
-                if not new:
-                    execute(
-                        "UPDATE uses SET live = live + ?1, low = iif(live, min(low, ?2), ?2), "
-                        "high = iif(live, max(high, ?3), ?3), whole = whole OR ?6 "
-                        "WHERE file = ?4 AND chunk = ?5",
-                        use,
-                    )
-                change(row.dataset, chunk.id, new, extent.length, chunk.size, chunk.id in small)
+            change(row.dataset, chunk.id, new, use[0], chunk.size, chunk.id in small)
+
+
+def _uses(extents: Iterable[Placed]) -> dict[DataChunk, tuple[int, int, int, int]]:
+    """Each chunk's `live`, `low`, `high` and `whole`."""
+    uses: dict[DataChunk, tuple[int, int, int, int]] = {}
+    for at, extent in extents:
+        if chunk := extent.chunk:
+            live, low, high, whole = uses.get(chunk) or (0, at, 0, 0)
+            end = at + extent.length
+            uses[chunk] = live + extent.length, min(low, at), max(high, end), whole | extent.whole
+    return uses
 
 
 def _checked_size(root: Node) -> int:

@@ -1,5 +1,6 @@
 """Names, moves, copies and removes files and folders. Each change is one transaction."""
 
+import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain, islice
@@ -62,8 +63,7 @@ class Namespace:
             pending = chain[Entry | bytes](manifest.folders or (), manifest.entries)
             while page := list(islice(pending, PAGE)):
                 with self._datasets.changing():
-                    for each in page:
-                        self._enter(made, manifest, each)
+                    self._enter(made, manifest, page)
                 self._datasets.leases.take(lease)
                 await deferLater(hub.reactor, 0)
             with self._datasets.changing():
@@ -143,19 +143,25 @@ class Namespace:
         wishing.check(dataset, len(set(manifest.chunks)))
         return folder, dataset
 
-    def _enter(self, made: dict[bytes, Row], manifest: Manifest, each: Entry | bytes) -> None:
-        path = each if isinstance(each, bytes) else each.path
-        above, _, name = path.rpartition(b"/")
-        paths.split(path)
-        if isinstance(each, bytes):
-            made[path] = self._folders.make_folders(made[b""], paths.split(path))
-            return
-        if above not in made:
-            made[above] = self._folders.make_folders(made[b""], paths.split(above))
-        if self._folders.child(made[above].id, name):
-            raise Invalid(f"the manifest has {paths.show(path)} twice")
-        row = new_file(made[above], name, each, manifest.chunk_size)
-        self._catalog.versions.create(row, manifest.extents(each))
+    def _enter(self, made: dict[bytes, Row], manifest: Manifest, page: list[Entry | bytes]) -> None:
+        def folder(path: bytes) -> Row:
+            if path not in made:
+                made[path] = self._folders.make_folders(made[b""], paths.split(path))
+            return made[path]
+
+        files = []
+        for each in page:
+            if isinstance(each, bytes):
+                folder(each)
+                continue
+            above, _, name = each.path.rpartition(b"/")
+            paths.check_length(each.path, [name])
+            row = new_file(folder(above), name, each, manifest.chunk_size)
+            files.append((row, manifest.extents(each)))
+        try:
+            self._catalog.versions.create_all(files)
+        except sqlite3.IntegrityError:
+            raise Invalid("the manifest has a path twice") from None
 
     def _name(self, wishing: Wishing, home: Row, naming: Naming, top: Row) -> None:
         if naming.manifest.folders is None:  # the draft's folder is left to be deleted

@@ -8,6 +8,8 @@ from contextlib import nullcontext
 import pytest
 
 from bitdew import BitdewError, Job
+from bitdew.client import putting
+from bitdew.data.manifests import Entry, Manifest
 from support import until
 from support.storing import check_books, count
 
@@ -49,6 +51,13 @@ def test_more_files_than_one_call_takes(grid, top, tmp_path):
     grid.put(tmp_path / "out", f"{top}-again")
     assert list(grid.fs.cat(f"{top}-again/*").values()) == list(files.values())
     grid.fs.rm([top, f"{top}-again"], recursive=True)
+
+
+@pytest.mark.parametrize("names", [(b"a", b"a"), (b"a", b"a/b"), (b"a" * 256,)])
+def test_a_folder_that_no_disk_could_hold_is_refused(grid, top, names):
+    with pytest.raises(ValueError, match=r"twice|too long"):
+        putting.put(grid.transport, top, {}, lambda _: Manifest((), tuple(map(Entry, names))))
+    assert not grid.fs.exists(top)
 
 
 def test_packs_that_are_full_of_tiny_files_are_left_alone(grid, top):

@@ -92,7 +92,7 @@ class Api:
     def read_into(self, path: str, room: memoryview) -> None:
         """In pieces that stay in the processor's cache."""
         with self._request("GET", path, None) as response:
-            for piece in response.iter_content(_PIECE_BYTES):
+            while piece := response.raw.read(_PIECE_BYTES):
                 if len(piece) > len(room):
                     raise BitdewError("the master sent more bytes than were asked for")
                 room[: len(piece)], room = piece, room[len(piece) :]

@@ -1,12 +1,13 @@
 """What a key may be, how keys are ordered, and which partition a key belongs to."""
 
+import struct
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain, pairwise
-from operator import ne
+from itertools import accumulate, chain, pairwise
+from operator import itemgetter, ne
 from typing import Any
 from zlib import crc32
 
@@ -22,6 +23,8 @@ _RANKS: dict[type, int] = {
     bytes: 3,
     tuple: 4,
 }
+_NUMBERS = frozenset(cls for cls, rank in _RANKS.items() if rank == 1)
+_pack_number = struct.Struct(">q").pack
 
 
 def checked(keys: list[Any]) -> list[Any]:
@@ -75,17 +78,28 @@ def in_order(keys: Iterable[Any]) -> list[Any]:
 
 def sort_columns(keys: list[Any], values: list[Any]) -> Columns:
     """Sort by key, keeping the order of the values of each key."""
-    if all_none(values):
+    if len(keys) < 2 or all_none(values):
         return in_order(keys), values
     try:
         order = sorted(range(len(keys)), key=keys.__getitem__)
     except TypeError:
         order = sorted(range(len(keys)), key=list(map(rank, keys)).__getitem__)
-    return list(map(keys.__getitem__, order)), list(map(values.__getitem__, order))
+    pick = itemgetter(*order)
+    return list(pick(keys)), list(pick(values))
 
 
 def all_none(values: list[Any]) -> bool:
-    return not values or (values[0] is None and set(map(type, values)) == {type(None)})
+    try:
+        return not values or (values[0] is None and values == [None] * len(values))
+    except ValueError:  # an array was compared with None
+        return False
+
+
+def members(column: Sequence[Any]) -> list[Sequence[Any]]:
+    """A column of sequences as one column for each place; none unless they are equally long."""
+    widths = set(map(len, column))
+    # With few sequences, a pass for each place costs more than it saves.
+    return list(zip(*column, strict=True)) if len(widths) == 1 and min(widths) < len(column) else []
 
 
 def position(keys: list[Any], key: Any, start: int, *, after: bool) -> int:
@@ -96,26 +110,34 @@ def position(keys: list[Any], key: Any, start: int, *, after: bool) -> int:
         return search(keys, rank(key), start, key=rank)
 
 
-def _hash(key: Any) -> int:
-    cls = type(key)
-    if cls is str:
-        return crc32(key.encode(errors="surrogatepass"))
-    if cls is bytes:
-        return crc32(key)
-    if cls is tuple:
-        return crc32(b"".join([_hash(member).to_bytes(4) for member in key]))
-    # Python hashes equal numbers alike, whatever their type, on every 64-bit platform.
-    return 0 if key is None else crc32(hash(key).to_bytes(8, signed=True))
-
-
-def _hashes(keys: list[Any]) -> list[int]:
+def _hashes(keys: Sequence[Any]) -> list[int]:
+    """Each key's hash depends on it alone, and they are computed a type at a time."""
     types = set(map(type, keys))
-    try:
-        if types == {str}:
+    if types == {str}:
+        try:
             return list(map(crc32, map(str.encode, keys)))
-    except UnicodeEncodeError:
-        pass
-    return list(map(crc32 if types == {bytes} else _hash, keys))
+        except UnicodeEncodeError:
+            return [crc32(key.encode(errors="surrogatepass")) for key in keys]
+    if types == {bytes}:
+        return list(map(crc32, keys))
+    if types <= _NUMBERS:
+        # Python hashes equal numbers alike, whatever their type, on every 64-bit platform.
+        return list(map(crc32, map(_pack_number, map(hash, keys))))
+    if types == {tuple}:
+        return _tuple_hashes(keys)
+    if types == {type(None)}:
+        return [0] * len(keys)
+    found = {cls: iter(_hashes([key for key in keys if type(key) is cls])) for cls in types}
+    return [next(found[type(key)]) for key in keys]
+
+
+def _tuple_hashes(keys: Sequence[Any]) -> list[int]:
+    """The hash of a tuple is that of its members' hashes, end to end."""
+    if places := members(keys):
+        return list(map(crc32, map(struct.Struct(f">{len(places)}I").pack, *map(_hashes, places))))
+    codes = _hashes(list(chain.from_iterable(keys)))
+    packed = struct.pack(f">{len(codes)}I", *codes)
+    return [crc32(packed[4 * a : 4 * b]) for a, b in pairwise([0, *accumulate(map(len, keys))])]
 
 
 def by_hash(

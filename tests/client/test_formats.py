@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 from decimal import Decimal
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitdew import BitdewError, Grid, Job
-from bitdew.client import results
+from bitdew.client import results, writing
 from bitdew.client.formats import FORMATS
 
 
@@ -56,6 +57,41 @@ def test_a_line_does_not_depend_on_its_neighbours(pairs):
     for write in FORMATS.values():
         assert write(keys, values) == b"".join(write([key], [value]) for key, value in pairs)
     assert [tuple(json.loads(x)) for x in FORMATS["jsonl"](keys, values).splitlines()] == pairs
+
+
+LEAVES = [CELLS, st.text("a=\t%", max_size=2), st.integers(), st.floats(), st.binary(max_size=2)]
+SHAPES = [
+    lambda leaf: leaf,
+    lambda leaf: st.tuples(leaf, leaf),
+    lambda leaf: st.lists(leaf, max_size=2),
+    lambda leaf: st.fixed_dictionaries({"%s": leaf, 'é"': st.tuples(leaf)}),
+    lambda leaf: st.dictionaries(st.sampled_from(["a", "b", 1]), leaf),
+]
+
+
+@given(st.sampled_from(LEAVES), st.sampled_from(SHAPES[:2]), st.sampled_from(SHAPES), st.data())
+def test_a_uniform_column_is_written_as_a_mixed_one_is(leaf, key_shape, value_shape, data):
+    pairs = data.draw(st.lists(st.tuples(key_shape(leaf), value_shape(leaf)), min_size=3))
+    keys, values = map(list, zip(*pairs, strict=True))
+    odd = [(Decimal(1),), Decimal(1)]
+    for write in FORMATS.values():
+        assert write(keys, values) + write(odd, odd) == write(keys + odd, values + odd)
+
+
+def test_writing_behind_keeps_the_order_and_reports_a_failure(monkeypatch):
+    monkeypatch.setattr(writing, "_BATCH_BYTES", 5)
+    contents = [b"%d," % number for number in range(101)]
+    writing.write_behind(file := io.BytesIO(), contents)
+    assert file.getvalue() == b"".join(contents)
+
+    class Full(io.BytesIO):
+        def writelines(self, lines):
+            if lines:
+                raise OSError("no space")
+
+    for batches in 1, 3:
+        with pytest.raises(OSError, match="no space"):
+            writing.write_behind(Full(), [b"12345"] * batches)
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-1+2", "@SUM(A1)", "\t=1"])

@@ -70,3 +70,14 @@ def test_nan_is_refused_however_late_it_comes(key, shuffle):
 def test_other_types_are_no_keys(key):
     with pytest.raises(BitdewError, match="a key cannot be of type"):
         keys.checked(["fine", key])
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(ORDERED)] * 2), min_size=3))
+def test_tuples_of_one_length_go_where_they_would_go_alone(some):
+    for part, (found, _) in enumerate(keys.by_hash(some, some, 13)):
+        assert all(keys.by_hash([key], [key], 13)[part][0] for key in found)
+
+
+@pytest.mark.parametrize("other", [0, "", np.zeros(0), np.zeros(1), np.zeros(2)], ids=repr)
+def test_a_value_after_none_is_not_taken_for_none(other):
+    assert keys.all_none([None, None]) and not keys.all_none([None, other])

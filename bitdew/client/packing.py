@@ -1,5 +1,6 @@
 """Lays pieces end to end in chunks, and hands each chunk on as it fills."""
 
+import io
 from collections.abc import Callable
 
 from bitdew import limits
@@ -20,20 +21,16 @@ class Packer:
         self.pieces: list[Piece] = []
         self._chunks: list[DataChunk] = []
         self._layouts: dict[CsvLayout, int] = {}
-        self._buffer: list[bytes] = []
-        self._buffered = 0
+        self._buffer = io.BytesIO()  # which hands its bytes over without a copy
         self._piece_start = 0
 
     def write(self, content: bytes) -> None:
         self.size += len(content)
-        while self._buffered + len(content) >= limits.CHUNK_BYTES:
-            room = limits.CHUNK_BYTES - self._buffered
-            self._buffer.append(content[:room])
+        while len(content) >= (room := limits.CHUNK_BYTES - self._buffer.tell()):
+            self._buffer.write(content[:room])
             self._flush()
             content = content[room:]
-        if content:
-            self._buffer.append(content)
-            self._buffered += len(content)
+        self._buffer.write(content)
 
     def end_piece(
         self, source: str, line: int = 1, layout: CsvLayout | None = None, executable: bool = False
@@ -55,6 +52,6 @@ class Packer:
         return split
 
     def _flush(self) -> None:
-        if self._buffer:
-            self._chunks.append(self._keep(b"".join(self._buffer)))
-            self._buffer, self._buffered = [], 0
+        if self._buffer.tell():
+            content, self._buffer = self._buffer.getvalue(), io.BytesIO()
+            self._chunks.append(self._keep(content))

@@ -6,7 +6,6 @@ from typing import BinaryIO
 from bitdew import limits
 from bitdew.errors import BitdewError
 
-_LINE_END = re.compile(rb"\r\n?|\n")
 # Each possessive group ends in an empty choice: before 3.11.5, a failed round was not undone.
 _QUOTED = rb'"[^"]*+(?:""[^"]*+|)*+"'
 _QUOTED_FIELD = re.compile(rb" *+" + _QUOTED)
@@ -14,8 +13,22 @@ _READ_AHEAD = 64 * limits.KIB
 
 
 def count_lines(content: bytes) -> int:
-    ends = content.count(b"\n")
+    ends = len(content) - len(content.replace(b"\n", b""))  # `count` does not use memchr
     return ends + content.count(b"\r") - content.count(b"\r\n") if b"\r" in content else ends
+
+
+def _line_end(buffer: bytes, at: int) -> int:
+    """Where the line ends that goes on at `at`, or 0. A regex takes a hundred times as long."""
+    window = 256  # so that a file without LFs is not searched to its end for each line
+    while at < len(buffer):
+        lf = buffer.find(b"\n", at, at + window)
+        cr = buffer.find(b"\r", at, at + window if lf < 0 else lf)
+        if cr >= 0:
+            return cr + (2 if buffer.startswith(b"\r\n", cr) else 1)
+        if lf >= 0:
+            return lf + 1
+        at, window = at + window, 4 * window
+    return 0
 
 
 class Cutter:
@@ -84,8 +97,7 @@ class Cutter:
     def _record_end(self, at: int) -> int:
         """The first record end after `at`, or the end of the buffer."""
         buffer, outside = self._buffer, self._start
-        while line_end := _LINE_END.search(buffer, at):
-            end = line_end.end()
+        while end := _line_end(buffer, at):
             if not self._unquoted or buffer.find(b'"', outside, end) < 0:
                 return end
             scanned = self._unquoted.match(buffer, outside, end)

@@ -3,10 +3,13 @@
 import json
 import reprlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from operator import length_hint
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
+
+import msgspec
 
 from bitdew import limits
 from bitdew.errors import BitdewError
@@ -17,6 +20,7 @@ from bitdew.jobs.failures import BadRecord
 from bitdew.jobs.spec import Piece, Split
 
 _BATCH_BYTES = 256 * limits.KIB
+_decode_json = msgspec.json.Decoder().decode
 
 
 class _Brief(reprlib.Repr):
@@ -172,6 +176,9 @@ def _text(content: bytes, piece: Piece, line: int) -> str:
 
 
 def _parse_json(lines: list[str], numbers: range, piece: Piece, *, lenient: bool) -> Batch:
+    # msgspec is several times as fast, and refuses more: NaN, lone surrogates, blank lines.
+    with suppress(msgspec.DecodeError, RecursionError):
+        return list(map(_decode_json, lines)), numbers
     records, kept = [], []
     for number, line in zip(numbers, lines, strict=True):
         if line and not line.isspace():

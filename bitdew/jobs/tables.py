@@ -166,7 +166,7 @@ def read_rows(
                         cells = _fit(cells, width)
                     if len(unnamed) > 1 and any(cells[number] for number in unnamed[:-1]):
                         raise csv.Error(f"columns that hold values have no heading; {_IF_MISREAD}")
-                    rows.append(Row(zip(columns, cells, strict=True)))
+                    rows.append(Row(zip(columns, cells)))  # noqa: B905 - a keyword is slow
                 except csv.Error as error:
                     if not lenient:
                         raise

@@ -1,4 +1,5 @@
 import codecs
+import io
 import json
 
 import pytest
@@ -101,3 +102,19 @@ def test_a_record_has_a_limit(tmp_path, monkeypatch, reader, start, hint):
     path.write_text("a\n" + start + "x" * 2_000_000 + "\nb\n")
     with pytest.raises(BitdewError, match=rf"long\.txt: a record is longer than 1 MiB.*{hint}"):
         read(path, read=reader)
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_line_end_is_found_at_any_distance(end):
+    for length in range(1400):
+        line = b"x" * length + end
+        assert cutting.Cutter(io.BytesIO(line + b"y\rz\n"), "in").take(1) == line
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["NaN", "1e999", "-0", "-0.0", "19999999999999999999", r'"\ud800"', '{"a": 1, "a": 2.0}'],
+)
+def test_json_is_read_as_the_standard_library_reads_it(tmp_path, text):
+    (path := tmp_path / "in.jsonl").write_text(f"1\n{text}\n")
+    assert repr(read(path, 100, read="jsonl")) == repr([1, json.loads(text)])

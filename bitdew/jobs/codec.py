@@ -9,14 +9,15 @@ carries large arrays beside the message to spare their copies, the number of its
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from enum import IntEnum
 from fractions import Fraction
 from functools import cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
-from msgspec import msgpack
+from msgspec import ValidationError, msgpack
 
 from bitdew import limits
 from bitdew.errors import BitdewError
@@ -61,6 +62,11 @@ _EXACT_KINDS: dict[type, Kind] = {
 }
 _NUMPY_KINDS = "biufcmMSU"
 _ATTACHED_BYTES = 4 * limits.KIB
+# These check the types of a plain column as they read it. No one union may hold str and bytes.
+_PLAIN_DECODERS = (
+    msgpack.Decoder(tuple[Literal[0], list[str | int | float | bool | None]]),
+    msgpack.Decoder(tuple[Literal[0], list[bytes]]),
+)
 
 Fetch = Callable[[int], Any]  # the next so many attached bytes, in a buffer of their own
 
@@ -101,6 +107,9 @@ def encode(column: Sequence[Any], depth: int = 0, attached: list[Any] | None = N
 
 def decode(content: bytes, fetch: Fetch | None = None) -> list[Any]:
     try:
+        for decoder in _PLAIN_DECODERS:
+            with suppress(ValidationError):
+                return decoder.decode(content)[1]
         return _unpack(msgpack.decode(content), 0, fetch)
     except (ImportError, MemoryError, OSError):
         raise

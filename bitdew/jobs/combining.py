@@ -14,6 +14,7 @@ from bitdew.jobs.values import OBJECT_WEIGHT, WEIGHTLESS, snapshot, weigh
 Combine = Callable[[list[Any]], Any]
 
 _ACCUMULATOR_WEIGHT = 4 * OBJECT_WEIGHT
+_LONG_GROUP = 16
 
 
 class CombineError(Exception):
@@ -117,15 +118,27 @@ class Groups(Table):
         new = keys.checked(list(islice(reversed(table), len(table) - known)))
         return weigh(new) + weigh(weighty) + OBJECT_WEIGHT * (2 * len(new) + count - len(weighty))
 
+    def shorten(self) -> int:
+        """Combines the long groups, where a call frees most. Returns the weight that it freed."""
+        long = [(key, values) for key, values in self.table.items() if len(values) >= _LONG_GROUP]
+        before = sum(weigh(values) for _, values in long)
+        results = self._results(long)
+        for (key, _), result in zip(long, results, strict=True):
+            self.table[key] = [result]
+        return before - weigh(results)
+
     def shrink(self) -> None:
         columns = self.columns()
         self.table.clear()
         self.add_columns(*columns)
 
     def columns(self) -> Columns:
+        return keys.checked(list(self.table)), self._results(self.table.items())
+
+    def _results(self, groups: Iterable[tuple[Any, list[Any]]]) -> list[Any]:
         combine, skip_lone = self._combine, self._combined
         results = []
-        for key, values in self.table.items():
+        for key, values in groups:
             if skip_lone and len(values) == 1:
                 results.append(values[0])
                 continue
@@ -134,7 +147,7 @@ class Groups(Table):
             except Exception as error:
                 raise CombineError(key) from error
             results.append(result if type(result) in WEIGHTLESS else snapshot(result))
-        return keys.checked(list(self.table)), results
+        return results
 
 
 class Accumulators(Table):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from types import GeneratorType
 from typing import Any
 
 from bitdew import limits
@@ -13,12 +14,15 @@ from bitdew.jobs.values import snapshot, weigh
 
 STEP_WEIGHT = 2 * limits.MIB
 _MAX_STEP = 2048
+_SURELY_PAIRS = frozenset({GeneratorType, list})
 
 Weighed = tuple[list[Any], list[Any], int]
 
 
 def returned(result: Any, function: str) -> Iterable[Any]:
     """What a call of `map` or `reduce` gave, as an iterable of pairs."""
+    if type(result) in _SURELY_PAIRS:
+        return result  # type: ignore[no-any-return]
     if result is None:
         return ()
     if isinstance(result, tuple) and len(result) == 2:

@@ -82,7 +82,7 @@ class Shuffler:
         while not self._exhausted:
             added = groups.take(pairs, step)
             weight, step = weight + added, emitting.next_step(step, added)
-            if weight >= SPILL_WEIGHT:
+            if weight >= SPILL_WEIGHT and (weight := weight - groups.shorten()) > SPILL_WEIGHT // 2:
                 some_keys, values = groups.columns()
                 groups, weight = Groups(combine, combined=False), weigh(some_keys) + weigh(values)
                 if weight >= SPILL_WEIGHT // 3:

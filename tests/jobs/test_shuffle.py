@@ -112,3 +112,17 @@ def test_a_fold_ends_on_runs_that_are_not_sorted(tmp_path):
     runs = [merging._spill(iter([(run, run)]), tmp_path) for run in ([3, 1, 2], [9, 0, 5])]
     merged = Counter(key for some, _ in merging.merge(runs, None, tmp_path) for key in some)
     assert merged == Counter([0, 1, 2, 3, 5, 9])
+
+
+def test_long_groups_are_combined_early_and_in_order(monkeypatch):
+    monkeypatch.setattr(mapping, "SPILL_WEIGHT", 20_000)
+    monkeypatch.setattr(emitting, "_MAX_STEP", 8)
+
+    def joined(values):
+        assert len(values) < 400
+        return "".join(values)
+
+    job = Job(map=lambda n: [(n if n % 100 == 1 else 0, str(n % 7))], combine=joined)
+    expected = {n: str(n % 7) for n in range(1, 2000, 100)}
+    expected[0] = "".join(str(n % 7) for n in range(2000) if n not in expected)
+    assert dict(Run(job, range(2000), records=2000).pairs) == expected

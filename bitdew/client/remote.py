@@ -196,12 +196,12 @@ def _open_s3(url: str, stack: ExitStack) -> Remote:
     if not key:
         raise _Problem("an S3 URL has the form s3://BUCKET/KEY")
     try:
-        import boto3
         from botocore import UNSIGNED
         from botocore.config import Config
         from botocore.exceptions import ClientError
+        from botocore.session import Session
     except ImportError:
-        raise _Problem("S3 needs boto3: pip install 'bitdew[s3]'") from None
+        raise _Problem("S3 needs botocore: pip install 'bitdew[s3]'") from None
 
     def client(signed: bool, region: str | None = None) -> Any:
         config = Config(
@@ -210,10 +210,10 @@ def _open_s3(url: str, stack: ExitStack) -> Remote:
             read_timeout=SILENCE,
             retries={"mode": "standard"},
         )
-        return closing(session.client("s3", region_name=region, config=config))
+        return closing(session.create_client("s3", region_name=region, config=config))
 
     with _s3_problems():
-        session = boto3.Session()
+        session = Session()
         has_credentials = session.get_credentials() is not None
         reader = stack.enter_context(client(has_credentials))
         found = reader.get_object(Bucket=bucket, Key=key)

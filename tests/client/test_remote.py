@@ -228,7 +228,7 @@ def test_servers_that_do_not_answer(scheme, monkeypatch):
     ],
 )
 def test_urls_that_cannot_be_opened(url, reason, monkeypatch):
-    monkeypatch.setitem(sys.modules, "boto3", None)
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
     assert reason in complaint(content, url)
 
 

@@ -1,4 +1,4 @@
-"""Amazon EC2, on demand or spot, through boto3 and its usual sources of credentials."""
+"""Amazon EC2, on demand or spot, through botocore and its usual sources of credentials."""
 
 import threading
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import boto3
 from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
+from botocore.session import Session
 
 from bitdew.wire.addresses import Address
 from master.burst import boot
@@ -195,11 +195,12 @@ class Provider:
         with self._lock:
             if attempts not in self._clients:
                 keys, retries = self._keys, {"mode": "standard", "total_max_attempts": attempts}
-                session = boto3.Session(profile_name=keys.profile, region_name=keys.region)
+                session = Session(profile=keys.profile)
                 if not session.get_credentials():  # a client would never look for them again
                     raise exceptions.NoCredentialsError
-                self._clients[attempts] = session.client(
+                self._clients[attempts] = session.create_client(
                     "ec2",
+                    region_name=keys.region,
                     endpoint_url=keys.endpoint_url,
                     config=Config(connect_timeout=10, read_timeout=30, retries=retries),
                 )

@@ -15,6 +15,7 @@ from bitdew.client.formats import FORMATS
 from bitdew.client.inputs import user_path
 from bitdew.client.outputs import read_blocks
 from bitdew.client.transport import Transport
+from bitdew.client.writing import write_behind
 from bitdew.data.manifests import SCHEME, Manifest, dataset_name
 from bitdew.data.names import DataChunk, DataCollection
 from bitdew.errors import BitdewError
@@ -92,7 +93,7 @@ class Result:
         try:
             for name, chunk in part_names(self._output).items():
                 with (folder / name).open("wb") as file:
-                    file.writelines(starmap(formatter, self._blocks(chunk)))
+                    write_behind(file, starmap(formatter, self._blocks(chunk)))
             (folder / "_SUCCESS").touch()
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)

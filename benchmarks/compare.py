@@ -12,9 +12,10 @@ from typing import Any
 
 PEER = Path(__file__).resolve().with_name("peer.py")
 WITH_POOL = ("wordcount-record", "wordcount-chunk", "sort", "tiny")
+OWN_COMBINER = "wordcount-own"  # wordcount-record, with a combiner that is not `sum` itself
 # For 160 runs of 0.5 s and, with voting, for 320.
 IDEAL_SECONDS = {"calm": (10, 20), "lagger": (13.5, 26.5), "sleep": (12.5, 26), "churn": (10, 20)}
-WORKLOADS = (*WITH_POOL, "idle", *IDEAL_SECONDS)
+WORKLOADS = (OWN_COMBINER, *WITH_POOL, "idle", *IDEAL_SECONDS)
 
 Report = dict[str, Any]
 
@@ -41,10 +42,13 @@ def median(reports: list[Report], field: str) -> float:
 
 def compare(workload: str, options: argparse.Namespace) -> str:
     ours, pools = [], []
+    env = ("BENCHMARK_OWN_COMBINER=1",) if workload == OWN_COMBINER else ()
+    workload = "wordcount-record" if env else workload
+    same_generator = ["--alt"] if workload == "wordcount-record" else []
     for _ in range(options.repeat):
-        ours.append(measure(PEER, workload, options, *(["--alt"] if options.vote else [])))
+        ours.append(measure(PEER, workload, options, *(["--alt"] if options.vote else []), env=env))
         if workload in WITH_POOL:
-            pools.append(measure(options.yardstick / "pool.py", workload, options))
+            pools.append(measure(options.yardstick / "pool.py", workload, options, *same_generator))
     if errors := [report["error"] for report in ours + pools if report["error"]]:
         return f"failed: {errors[0]}"
     if len({report["checksum"] for report in ours + pools}) > 1:

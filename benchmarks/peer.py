@@ -33,6 +33,10 @@ def count_text(text: str) -> Iterable[tuple[str, int]]:
     return Counter(text.split()).items()
 
 
+def add_up(counts: list[int]) -> int:
+    return sum(counts)
+
+
 def line_as_key(line: bytes) -> Iterator[tuple[bytes, None]]:
     yield line, None
 
@@ -88,7 +92,8 @@ class Bitdew(harness.Peer):
         return (value for _, value in result)
 
     def wordcount_record(self, path: Path) -> dict[str, int]:
-        return dict(self.grid.run(Job(work.pairs, combine=sum), path, progress=False))
+        combine = add_up if "BENCHMARK_OWN_COMBINER" in os.environ else sum
+        return dict(self.grid.run(Job(work.pairs, combine=combine), path, progress=False))
 
     def wordcount_chunk(self, path: Path) -> dict[str, int]:
         return dict(self.grid.run(Job(count_text, combine=sum, read="text"), path, progress=False))

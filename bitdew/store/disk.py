@@ -17,6 +17,18 @@ _TRUST_SECONDS = 600
 _REMEMBERED_CHECKS = 100_000
 _PARTIAL_SECONDS = 3600
 _RECOUNT_SECONDS = 60
+_SYNCED_AT_ONCE_BYTES = 2 << 20
+
+
+def _sync_early(path: Path) -> None:
+    """Let the disk work while more arrives, so that `sync` has little left to wait for."""
+    with path.open("r+b", buffering=0) as file:
+        if file.seek(0, os.SEEK_END) >= _SYNCED_AT_ONCE_BYTES:
+            os.fsync(file.fileno())
+        elif hasattr(os, "posix_fadvise"):  # this only starts the writing
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 _FEW_FILES = 4
 _SYNCING_THREADS = 32
 
@@ -68,9 +80,8 @@ class Store:
     def add(self, pieces: Iterable[bytes | memoryview], data_id: str, to_sync: bool) -> None:
         """Like `put`, for bytes whose name the caller has just computed."""
         with self._written(pieces) as path:
-            if to_sync and hasattr(os, "posix_fadvise"):
-                with path.open("rb") as file:  # this starts the writing that `sync` will wait for
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            if to_sync:
+                _sync_early(path)
             self._install(path, data_id)
 
     def has(self, data_id: str) -> bool:

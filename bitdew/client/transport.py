@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -29,7 +30,8 @@ from bitdew.wire.files import PAGE
 
 _BATCH_BYTES = 8 * limits.MIB
 _READERS = 2
-_SENDERS = 3
+_SENDERS = 5
+_RENEWAL_SECONDS = 600.0
 _FIRST_PAUSE_SECONDS = 0.05
 _LAST_PAUSE_SECONDS = 1.0
 
@@ -207,6 +209,7 @@ class Upload:
         self._batch_bytes = 0
         self._under_way: deque[Future[None]] = deque()
         self._begun = False
+        self._ended = threading.Event()
 
     def keep(self, content: bytes | memoryview) -> DataChunk:
         chunk = DataChunk.of(content)
@@ -230,9 +233,11 @@ class Upload:
             self._batch, self._batch_bytes = {}, 0
         while self._under_way:
             self._under_way.popleft().result()
+        self._ended.set()
         self._sender.shutdown(wait=False)
 
     def abandon(self) -> None:
+        self._ended.set()
         self._sender.shutdown(cancel_futures=True)
         with suppress(BitdewError):
             self.release()
@@ -245,9 +250,17 @@ class Upload:
     def _hand_over(self) -> None:
         if len(self._under_way) >= _SENDERS:
             self._under_way.popleft().result()
+        if not self._begun:
+            threading.Thread(target=self._renew, daemon=True).start()
         self._begun = True
         self._under_way.append(self._sender.submit(self._send, self._batch))
         self._batch, self._batch_bytes = {}, 0
+
+    def _renew(self) -> None:
+        """A file may be open for days, and the master drops an upload after a silent hour."""
+        while not self._ended.wait(_RENEWAL_SECONDS):
+            with suppress(BitdewError):
+                self._transport.api.call("POST", "/offers", list[str], Offer(self.name, []))
 
     def _send(self, batch: dict[DataChunk, bytes | memoryview]) -> None:
         transport = self._transport

@@ -3,6 +3,7 @@
 import io
 import random
 import secrets
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from bitdew.blobs.tree import Extent, Node
 from bitdew.data.names import DataChunk
 from bitdew.errors import Unreachable
 from bitdew.fs import BitdewFileSystem
+from bitdew.wire.api import Offer
 from support import until
 from support.storing import check_books, count
 
@@ -229,6 +231,18 @@ def test_a_long_read_goes_on_where_repacking_has_put_its_bytes(grid, name):
         gone = Extent(DataChunk.of(b"repacked" * 70_000), 1, part.length)
         snapshot._root = Node(0, (hole, gone))
         assert file.read() == bytes(40_000_000) + noise(500_000, name)
+
+
+def test_a_file_that_stays_open_keeps_its_upload_alive(grid, name, monkeypatch):
+    monkeypatch.setattr("bitdew.client.transport._RENEWAL_SECONDS", 0.01)
+    api, bodies, before = grid.fs.files.transport.api, [], set(threading.enumerate())
+    call = api.call
+    monkeypatch.setattr(api, "call", lambda *given: bodies.append(given[-1]) or call(*given))
+    with grid.fs.open(name, "wb", chunk_size=1 << 20) as file:
+        file.write(noise(6_000_000))
+        until(lambda: sum(isinstance(body, Offer) and not body.chunks for body in bodies) > 1)
+    until(lambda: set(threading.enumerate()) <= before)
+    assert grid.fs.cat(name) == noise(6_000_000)
 
 
 def test_small_reads_are_prefetched(grid, name, monkeypatch):

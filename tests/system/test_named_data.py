@@ -4,6 +4,7 @@ import gzip
 import os
 import random
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,11 @@ def spoil(daemon):
 
 
 def intact(daemon):
-    return sum(path.read_bytes() in CONTENT for path in daemon.stored())
+    found = 0
+    for path in daemon.stored():
+        with suppress(FileNotFoundError):  # a rotten one may go at any moment
+            found += path.read_bytes() in CONTENT
+    return found
 
 
 def test_a_folder_comes_back_as_it_was_also_after_a_restart(cluster):

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -31,8 +32,7 @@ class Row(dict[str, str]):
     def _heading(self, name: object) -> str | None:
         if dict.__contains__(self, name) or not isinstance(name, str):
             return name if isinstance(name, str) else None
-        alike = [heading for heading in self if _folded(heading) == _folded(name)]
-        return alike[0] if len(alike) == 1 else None
+        return _alike(name, tuple(self))
 
     def __missing__(self, name: str) -> str:
         if (heading := self._heading(name)) is None:
@@ -47,6 +47,12 @@ class Row(dict[str, str]):
         return default if heading is None else self[heading]
 
 
+@lru_cache(maxsize=1024)
+def _alike(name: str, headings: tuple[str, ...]) -> str | None:
+    found = [heading for heading in headings if _folded(heading) == _folded(name)]
+    return found[0] if len(found) == 1 else None
+
+
 def _folded(heading: str) -> str:
     return " ".join(heading.replace("_", " ").casefold().split())
 
@@ -55,11 +61,14 @@ class _Line(NamedTuple):
     first: int
     last: int
     cells: list[str]
+    used: int  # the width without the empty cells that spreadsheets pad rows with
 
-    @property
-    def used(self) -> int:
-        """The width without the empty cells that spreadsheets pad rows with."""
-        return max((n for n, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+def _used(cells: list[str]) -> int:
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
 
 
 def _parse(text: str, delimiter: str, *, strict: bool) -> Any:
@@ -73,7 +82,7 @@ def _filled_lines(text: str, delimiter: str, skip: int) -> list[_Line]:
     def lines() -> Iterator[_Line]:
         reader, first = _parse(text, delimiter, strict=False), 1
         for cells in reader:
-            yield _Line(first, reader.line_num, cells)
+            yield _Line(first, reader.line_num, cells, _used(cells))
             first = reader.line_num + 1
 
     return list(islice((line for line in lines() if line.first > skip and line.used), _SAMPLE_ROWS))
@@ -82,7 +91,7 @@ def _filled_lines(text: str, delimiter: str, skip: int) -> list[_Line]:
 def _choose_delimiter(text: str, skip: int, source: str) -> str:
     """The separator that splits the most rows to fit their header, and then most evenly."""
     scores = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in filter(text.__contains__, _DELIMITERS):
         lines = _filled_lines(text, delimiter, skip)
         widths = Counter(len(line.cells) for line in lines if len(line.cells) > 1)
         if widths:

@@ -5,7 +5,7 @@ every platform: they never ask the interpreter.
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import chain
 from typing import Any
 
@@ -14,6 +14,8 @@ from bitdew.jobs.codec import CONTAINERS, PLAIN_TYPES, Kind, check_depth, kind_o
 OBJECT_WEIGHT = 56
 WEIGHTLESS = frozenset({type(None), bool, int, float})
 _SIZED = frozenset({str, bytes, bytearray})
+_MAPPINGS: dict[Kind, Callable[[Any], Any]] = {Kind.DICT: dict, Kind.COUNTER: Counter}
+_are_plain = PLAIN_TYPES.issuperset
 
 
 def weigh(column: Collection[Any], depth: int = 0) -> int:
@@ -33,7 +35,7 @@ def weigh(column: Collection[Any], depth: int = 0) -> int:
             weight += sum(map(len, group))
         elif kind is Kind.ARRAY:
             weight += sum(array.nbytes for array in group)
-        elif kind in CONTAINERS or kind in (Kind.DICT, Kind.COUNTER):
+        elif kind in CONTAINERS or kind in _MAPPINGS:
             weight += weigh(list(chain.from_iterable(group)), depth + 1)
             if kind not in CONTAINERS:
                 weight += weigh([v for value in group for v in value.values()], depth + 1)
@@ -46,19 +48,18 @@ def snapshot(value: Any, copied: list[int] | None = None, depth: int = 0) -> Any
     The bytes of its arrays are added to `copied[0]`.
     """
     cls: type = type(value)
-    if cls in PLAIN_TYPES or (cls is tuple and PLAIN_TYPES.issuperset(map(type, value))):
+    if cls in PLAIN_TYPES or (cls is tuple and _are_plain(map(type, value))):
         return value
     check_depth(depth)
     kind = kind_of(cls)
-    if kind in CONTAINERS:
-        flat = PLAIN_TYPES.issuperset(map(type, value))
-        return CONTAINERS[kind](value if flat else [snapshot(v, copied, depth + 1) for v in value])
-    if kind in (Kind.DICT, Kind.COUNTER):
-        flat = PLAIN_TYPES.issuperset(map(type, value.values()))
-        copy = (
-            dict(value) if flat else {k: snapshot(v, copied, depth + 1) for k, v in value.items()}
+    if build := CONTAINERS.get(kind):
+        flat = _are_plain(map(type, value))
+        return build(value if flat else [snapshot(v, copied, depth + 1) for v in value])
+    if build := _MAPPINGS.get(kind):
+        flat = _are_plain(map(type, value.values()))
+        return build(
+            value if flat else {k: snapshot(v, copied, depth + 1) for k, v in value.items()}
         )
-        return Counter(copy) if kind is Kind.COUNTER else copy
     if copied and kind is Kind.ARRAY:
         copied[0] += value.nbytes
     return value.copy() if kind in (Kind.ARRAY, Kind.BYTEARRAY) else value

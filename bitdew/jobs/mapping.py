@@ -82,7 +82,10 @@ class Shuffler:
         while not self._exhausted:
             added = groups.take(pairs, step)
             weight, step = weight + added, emitting.next_step(step, added)
-            if weight >= SPILL_WEIGHT and (weight := weight - groups.shorten()) > SPILL_WEIGHT // 2:
+            if weight < SPILL_WEIGHT:
+                continue
+            weight -= groups.shorten()
+            if weight > SPILL_WEIGHT * 3 // 4:
                 some_keys, values = groups.columns()
                 groups, weight = Groups(combine, combined=False), weigh(some_keys) + weigh(values)
                 if weight >= SPILL_WEIGHT // 3:

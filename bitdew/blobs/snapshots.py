@@ -1,11 +1,12 @@
 """Reads one version of a file, which no writer can change or hold up."""
 
+import ctypes
 import io
 import secrets
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from bitdew import limits
 from bitdew.blobs import tree
@@ -18,8 +19,6 @@ from bitdew.errors import BitdewError
 from bitdew.wire.files import LEASE_SECONDS, PAGE, FileInfo, Lease, NodesWanted
 
 _CACHED_NODES = 4096
-
-T = TypeVar("T")
 
 _nodes: dict[str, Node] = {}  # by their hash, so that they serve every version and never go stale
 
@@ -62,26 +61,30 @@ class Snapshot:
         return (extent for _, extent in tree.extents(self._root, start, end, self._load))
 
     def stream(self, start: int, end: int) -> Generator[bytes, None, None]:
-        def rest() -> Iterator[bytes]:
-            nonlocal start
-            for piece in self._files.transport.read(self.extents(start, end)):
-                start += len(piece)
-                yield piece
-
-        return self._leased(rest)
+        while start < min(end, self.size):
+            try:
+                self._renew_if_due()
+                for piece in self._files.transport.read(self.extents(start, end)):
+                    start += len(piece)
+                    yield piece
+                    self._renew_if_due()
+                return
+            except Missing:
+                if not self._renew():
+                    raise
 
     def read(self, start: int, end: int) -> bytes:
         size = min(end, self.size) - start
         if size <= limits.CHUNK_BYTES:
             return b"".join(self.stream(start, end))
-        whole, filled = io.BytesIO(bytes(size)), 0  # which gives its buffer away without a copy
-
-        def rest() -> Iterator[int]:
-            extents = self.extents(start + filled, end)
-            return self._files.transport.read_into(extents, whole.getbuffer()[filled:])
-
-        for count in self._leased(rest):
-            filled += count
+        # Unlike a slice assignment, memmove lets the fetching threads run while it copies.
+        whole, filled = io.BytesIO(bytes(size)), 0
+        address = ctypes.addressof(ctypes.c_char.from_buffer(whole.getbuffer()))
+        for piece in self.stream(start, end):
+            if filled + len(piece) > size:
+                raise BitdewError("the master sent more bytes than were asked for")
+            ctypes.memmove(address + filled, piece, len(piece))
+            filled += len(piece)
         return whole.getvalue()
 
     def locations(self, start: int, end: int) -> list[Location]:
@@ -102,19 +105,6 @@ class Snapshot:
             Location(offset, e.length, *(places[e.chunk.id] if e.chunk else ([], True)))
             for offset, e in tree.placed(extents, start)
         ]
-
-    def _leased(self, rest: Callable[[], Iterator[T]]) -> Generator[T, None, None]:
-        """Keeps the lease, and asks for the rest again if repacking has moved the bytes."""
-        while True:
-            try:
-                self._renew_if_due()
-                for piece in rest():
-                    yield piece
-                    self._renew_if_due()
-                return
-            except Missing:
-                if not self._renew():
-                    raise
 
     def _renew_if_due(self) -> None:
         if self._lease.name and time.monotonic() > self._renewed + LEASE_SECONDS / 20:

@@ -20,7 +20,6 @@ from bitdew.wire.api import UPLOAD_TYPE, Problem
 from bitdew.wire.proxies import proxy_for
 
 _TIMEOUTS = (10, 300)
-_PIECE_BYTES = 512 * limits.KIB
 
 T = TypeVar("T")
 
@@ -88,14 +87,6 @@ class Api:
     def read(self, path: str) -> bytes:
         with self._request("GET", path, None) as response:
             return bytes(response.raw.read())
-
-    def read_into(self, path: str, room: memoryview) -> None:
-        """In pieces that stay in the processor's cache."""
-        with self._request("GET", path, None) as response:
-            while piece := response.raw.read(_PIECE_BYTES):
-                if len(piece) > len(room):
-                    raise BitdewError("the master sent more bytes than were asked for")
-                room[: len(piece)], room = piece, room[len(piece) :]
 
     def close(self) -> None:
         self._session.close()

@@ -91,33 +91,26 @@ class Transport:
 
     def read(self, extents: Iterable[Extent]) -> Iterator[bytes]:
         """The extents' bytes end to end, in pieces of any size. Small ones share a request."""
-        return _ahead(partial(self._read_batch, batch) for batch in _batches(extents))
+        return _ahead(self._requests(extents))
 
-    def read_into(self, extents: Iterable[Extent], room: memoryview) -> Iterator[int]:
-        """The same, straight into a buffer. Yields how many more bytes are in place."""
-
-        def fills() -> Iterator[Callable[[], int]]:
-            end = 0
-            for batch in _batches(extents):
-                start, end = end, end + sum(extent.length for extent in batch)
-                yield partial(self._fill, batch, room[start:end])
-
-        return _ahead(fills())
-
-    def _fill(self, batch: list[Extent], room: memoryview) -> int:
-        if not self.store and (chunk := _large_chunk(batch)):
-            self.patiently(lambda: self.api.read_into(f"/data/{chunk.id}", room))
-            _check(room, chunk)
-        else:
-            room[:] = self._read_batch(batch)
-        return len(room)
-
-    def _read_batch(self, batch: list[Extent]) -> bytes:
-        if chunk := _large_chunk(batch):
-            return self._read(chunk)
-        if any(extent.chunk for extent in batch):
-            return self._read_parts(batch)
-        return bytes(sum(extent.length for extent in batch))
+    def _requests(self, extents: Iterable[Extent]) -> Iterator[Callable[[], bytes]]:
+        batch: list[Extent] = []
+        size = 0
+        for extent in extents:
+            large = extent.length > limits.INLINE_BYTES
+            if batch and (large or size + extent.length > _BATCH_BYTES or len(batch) == PAGE):
+                yield partial(self._read_parts, batch)
+                batch, size = [], 0
+            if large and extent.chunk is None:
+                for start in range(0, extent.length, _BATCH_BYTES):
+                    yield partial(bytes, min(_BATCH_BYTES, extent.length - start))
+            elif large and extent.chunk and extent.whole:
+                yield partial(self._read, extent.chunk)
+            else:
+                batch.append(extent)
+                size += extent.length
+        if batch:
+            yield partial(self._read_parts, batch)
 
     def _read_parts(self, extents: list[Extent]) -> bytes:
         """A part has no hash: the master checks the chunk that it takes it from."""
@@ -133,7 +126,8 @@ class Transport:
                     return content
         # The master checks its copy, and replaces a bad one, before it answers.
         content = self.patiently(lambda: self.api.read(f"/data/{chunk.id}"))
-        _check(content, chunk)
+        if DataChunk.of(content) != chunk:
+            raise BitdewError(f"the master sent wrong bytes for the chunk {chunk.id}")
         return content
 
     @contextmanager
@@ -152,44 +146,13 @@ class Transport:
             yield Span(str(path), 0, path.stat().st_size)
 
 
-def _check(content: bytes | memoryview, chunk: DataChunk) -> None:
-    if DataChunk.of(content) != chunk:
-        raise BitdewError(f"the master sent wrong bytes for the chunk {chunk.id}")
-
-
-def _large_chunk(batch: list[Extent]) -> DataChunk | None:
-    """The one that a batch is, if it is worth a request of its own."""
-    first = batch[0]
-    return first.chunk if first.whole and first.length > limits.INLINE_BYTES else None
-
-
-def _batches(extents: Iterable[Extent]) -> Iterator[list[Extent]]:
-    batch: list[Extent] = []
-    size = 0
-    for extent in extents:
-        large = extent.length > limits.INLINE_BYTES
-        if batch and (large or size + extent.length > _BATCH_BYTES or len(batch) == PAGE):
-            yield batch
-            batch, size = [], 0
-        if large and extent.chunk is None:
-            for start in range(0, extent.length, _BATCH_BYTES):
-                yield [extent.cut(start, min(start + _BATCH_BYTES, extent.length))]
-        elif _large_chunk([extent]):
-            yield [extent]
-        else:
-            batch.append(extent)
-            size += extent.length
-    if batch:
-        yield batch
-
-
-def _ahead(fetches: Iterator[Callable[[], T]]) -> Iterator[T]:
+def _ahead(fetches: Iterator[Callable[[], bytes]]) -> Iterator[bytes]:
     first = list(islice(fetches, 2))
     if len(first) < 2:  # not worth a thread
         yield from (fetch() for fetch in first)
         return
     with ThreadPoolExecutor(_READERS) as readers:
-        pending: deque[Future[T]] = deque()
+        pending: deque[Future[bytes]] = deque()
         for fetch in chain(first, fetches):
             pending.append(readers.submit(fetch))
             if len(pending) > _READERS:

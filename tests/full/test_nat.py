@@ -150,5 +150,7 @@ def test_hosts_fetch_from_s3_without_its_secret(s3, cluster):  # noqa: F811
     grid = cluster.grid
     grid.put(url, "d", protocol="s3", replica=1, master_copy=False)
     assert "did not deliver" not in agent.said()
-    assert s3.client._request_signer._credentials.secret_key not in grid.manifest("d").origin
+    catalog = b"".join(path.read_bytes() for path in cluster.home.glob("catalog.db*"))
+    assert b"X-Amz-Signature=" in catalog
+    assert s3.client._request_signer._credentials.secret_key.encode() not in catalog
     assert grid.get("d", cluster.folder / "copy").read_bytes() == content

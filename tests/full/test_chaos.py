@@ -19,7 +19,8 @@ def test_fifty_rounds_of_random_kills(cluster, seed):
 
 def test_a_minute_of_work_destroyed_at_fifty_seconds_is_not_begun_again(cluster):
     cluster.serve(slots=0)
-    doomed, folder = cluster.volunteer("ada", trusted=True), cluster.folder
+    doomed, folder = cluster.volunteer("ada", trusted=True), cluster.folder / "marks"
+    folder.mkdir()
 
     def second(n):
         (folder / f"{os.environ.get('WHO', 'ada')}-{n}").touch()

@@ -64,9 +64,10 @@ def install(node: Any, folder: Path) -> str:
     alike = manifest["abi"] == sysconfig.get_config_var("EXT_SUFFIX")
     if alike:
         zipfile.ZipFile(io.BytesIO(download(node, "libraries"))).extractall(environment.packages)
-        (environment.packages / UV).chmod(0o755)
     # One ABI is not enough where the master's libraries need a newer libc, or its own system's.
-    if not (alike and environment.works()):
+    if alike and environment.works():
+        (environment.packages / UV).chmod(0o755)
+    else:
         environment = Environment(folder / "env", software)
         wanted = manifest["requirements"] + wanted
     if wanted:
